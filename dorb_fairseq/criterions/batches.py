@@ -41,6 +41,7 @@ class BatchReader:
         controls = [self.dictionary.index(tag) for tag in tags if tag in self.dictionary]
         self._controls = torch.tensor([self.dictionary.bos(), *controls])
         self._target_pieces = self._spell(self.dictionary)
+        self._fill_slots = getattr(task, "fill_slots", lambda pieces, example: pieces)
 
     def policy(self, model: Any, batch: Batch, generator: torch.Generator | None = None) -> Policy:
         net_input, references = batch["net_input"], batch.get("target")
@@ -70,11 +71,15 @@ class BatchReader:
         ]
 
     def pieces(self, tokens: Tensor) -> list[str]:
-        """Rows of target tokens as space-separated pieces, ready for `detokenize`."""
+        """Rows of target tokens as space-separated pieces, ready for `text`."""
         return _join(self._target_pieces, tokens)
 
-    def texts(self, tokens: Tensor) -> list[str]:
-        return [self.detokenize(pieces) for pieces in self.pieces(tokens)]
+    def text(self, pieces: str, example: Example) -> str:
+        """One output as plain text, with any words that it copied from its example's source."""
+        return self.detokenize(self._fill_slots(pieces, example))
+
+    def texts(self, tokens: Tensor, examples: Sequence[Example]) -> list[str]:
+        return [self.text(*row) for row in zip(self.pieces(tokens), examples, strict=True)]
 
     @cached_property
     def readable_pieces(self) -> list[str]:
@@ -84,9 +89,9 @@ class BatchReader:
             return pieces
         return [self._bpe.decode(piece).replace(" ", "▁") for piece in pieces]
 
-    def display_pieces(self, tokens: Tensor) -> list[str]:
+    def display_pieces(self, tokens: Tensor, example: Example) -> list[str]:
         """One output's tokens [T], each with any space that comes before it."""
-        pieces = [self.readable_pieces[token] for token in tokens.tolist()]
+        pieces = [self._fill_slots(self.readable_pieces[t], example) for t in tokens.tolist()]
         pieces = pieces[: int((tokens != self.dictionary.pad()).sum()) - 1]
         if any(piece.startswith("▁") for piece in self.readable_pieces):
             shown = [piece.replace("▁", " ") for piece in pieces]
@@ -107,7 +112,8 @@ class BatchReader:
         return (self._references(item["target"]) for item in items)
 
     def _references(self, tokens: Tensor) -> list[str]:
-        return [text.replace(UNKNOWN, UNKNOWN_IN_REFERENCE) for text in self.texts(tokens)]
+        texts = map(self.detokenize, self.pieces(tokens))
+        return [text.replace(UNKNOWN, UNKNOWN_IN_REFERENCE) for text in texts]
 
     @cached_property
     def _source_side(self) -> tuple[list[str], Any]:

@@ -59,7 +59,7 @@ class ScstConfig(LabelSmoothedCrossEntropyCriterionConfig):
         1.5, "outputs stop at ax + b tokens, x being the longer of source and reference", 0
     )
     sample_max_len_b: int = _flag(10, "see --sample-max-len-a", 1)
-    sampler: DECODERS = _flag("auto", "generic turns the tuned Transformer decoder off")
+    sampler: DECODERS = _flag("auto", "generic turns the tuned decoders off")
 
     # What holds the model near the data
     mle_weight: float = _flag(0.0, "share of cross-entropy in the loss", 0, 1)

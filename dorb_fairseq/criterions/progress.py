@@ -67,13 +67,14 @@ class Progress:
         with without_dropout(self._model):
             generator = torch.Generator().manual_seed(0)
             policy = self._reader.policy(self._model, self._showcase, generator)
-            return self._reader.texts(policy.sample(samples, with_greedy=not samples).tokens)
+            outputs = policy.sample(samples, with_greedy=not samples)
+        return self._reader.texts(outputs.tokens, self._reader.examples(self._showcase))
 
     def _describe(self, credit: Credit) -> list[dict[str, Any]]:
         described = []
         for row in range(min(_CREDIT_ROWS, len(credit.rewards))):
             example = credit.examples[int(credit.samples.inputs[row])]
-            tokens = self._reader.display_pieces(credit.samples.tokens[row])
+            tokens = self._reader.display_pieces(credit.samples.tokens[row], example)
             weights = credit.prior_weights
             described.append(
                 {

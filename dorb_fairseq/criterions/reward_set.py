@@ -36,7 +36,8 @@ class RewardSet:
         """Decodes greedily, and returns statistics that add up across batches and processes."""
         policy = self._reader.policy(model, batch)
         outputs = policy.greedy()
-        texts, examples = self._reader.texts(outputs.tokens), list(self._reader.examples(batch))
+        examples = list(self._reader.examples(batch))
+        texts = self._reader.texts(outputs.tokens, examples)
         sums = {
             "_outputs": float(len(texts)),
             "_output_tokens": float(policy.is_real(outputs).sum()),

@@ -185,7 +185,7 @@ class Update:
         distinct: dict[tuple[int, str], int] = {}
         keys = zip(outputs.inputs.tolist(), self._reader.pieces(outputs.tokens), strict=True)
         places = [distinct.setdefault(key, len(distinct)) for key in keys]
-        texts = [self._reader.detokenize(pieces) for _, pieces in distinct]
+        texts = [self._reader.text(pieces, examples[row]) for row, pieces in distinct]
         own_examples = [examples[row] for row, _ in distinct]
         total = torch.zeros(len(texts))
         for reward, weight in rewards.items():

@@ -35,11 +35,13 @@ class Policy:
         self.batch_size = len(rules.start)
         with torch.no_grad():
             encoded = model.encoder.forward_torchscript(net_input)
-            self._stepper: Stepper = (
-                TransformerStepper(model, encoded, rules.forced.size(1))
-                if tuned and is_plain_transformer(model)
-                else GenericStepper(model, encoded)
-            )
+            self._stepper: Stepper
+            if tuned and is_plain_transformer(model):
+                self._stepper = TransformerStepper(model, encoded, rules.forced.size(1))
+            elif tuned and hasattr(model.decoder, "stepper"):
+                self._stepper = model.decoder.stepper(encoded)
+            else:
+                self._stepper = GenericStepper(model, encoded)
 
     def greedy(self) -> Outputs:
         return self.sample(0, with_greedy=True)
@@ -82,12 +84,7 @@ class Policy:
 
     def log_probs(self, outputs: Outputs) -> Tensor:
         """The distributions [N, V] that the N chosen tokens were drawn from, with gradients."""
-        net_input = {
-            name: value[outputs.inputs]
-            if torch.is_tensor(value) and value.shape[:1] == (self.batch_size,)
-            else value
-            for name, value in self._net_input.items()
-        }
+        net_input = {name: self._rows(x, outputs.inputs) for name, x in self._net_input.items()}
         start = self.rules.start[outputs.inputs, None]
         previous = torch.cat([start, outputs.tokens[:, :-1]], dim=1)
         net_input["prev_output_tokens"] = previous.where(self.is_real(outputs), self.rules.pad)
@@ -108,6 +105,14 @@ class Policy:
     def is_cut(self, outputs: Outputs) -> Tensor:
         """[P], true for an output that the length limit ended."""
         return ~(self.is_chosen(outputs) & (outputs.tokens == self.rules.stop)).any(1)
+
+    def _rows(self, value: Any, rows: Tensor) -> Any:
+        """Selects from a model input that has an entry for each input, and passes others on."""
+        if torch.is_tensor(value) and value.shape[:1] == (self.batch_size,):
+            return value[rows]
+        if isinstance(value, list) and len(value) == self.batch_size:
+            return [value[row] for row in rows.tolist()]
+        return value
 
     def _noise(self, like: Tensor) -> Tensor:
         return torch.rand(like.shape, generator=self._generator).to(like.device)

@@ -21,6 +21,9 @@ def next_token_scores(model: Any, net_input: Mapping[str, Any], wanted: Tensor) 
         with projection.register_forward_pre_hook(lambda _, inputs: inputs[0][wanted]):
             return model(**net_input)[0].float()
 
+    if hasattr(model.decoder, "stepper"):  # one of ours, which leaves out unwanted steps itself
+        return model(**net_input, wanted=wanted)[0].float()
+
     output = model(**net_input)
     adaptive = getattr(model.decoder, "adaptive_softmax", None)
     if adaptive is None:

@@ -11,7 +11,7 @@ from sacremoses import MosesTokenizer
 from subword_nmt import apply_bpe, learn_bpe
 
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.rewards import load_reward
+from dorb_fairseq.rewards import Example, load_reward
 from tests import toy
 
 TEXTS = [
@@ -19,6 +19,10 @@ TEXTS = [
     "It's cold & wet (in Köln) today!",
     "The bakers baked 12 loaves; twelve were sold.",
 ]
+
+
+def decode(reader, tokens):
+    return reader.texts(tokens, [Example("", [])] * len(tokens))
 
 
 def reader_and_batch(tmp_path, pieces, flags="", valid=None):
@@ -32,11 +36,11 @@ def assert_reads_real_text(tmp_path, pieces, flags=""):
     assert pieces != TEXTS
     reader, batch = reader_and_batch(tmp_path, pieces, f"--reward-lang en {flags}")
     expected = [TEXTS[index] for index in batch["id"]]
-    assert reader.texts(batch["target"]) == expected
+    assert decode(reader, batch["target"]) == expected
     assert [example.references for example in reader.examples(batch)] == [[e] for e in expected]
     assert [example.source for example in reader.examples(batch)] == expected
     every_token = torch.arange(len(reader.dictionary))[None]
-    assert "<unk>" in reader.texts(every_token)[0]  # and nothing that a model can sample crashes
+    assert "<unk>" in decode(reader, every_token)[0]  # and nothing that a model can sample crashes
     return reader
 
 
@@ -83,7 +87,7 @@ def test_subword_nmt_and_moses(tmp_path, flags):
 
 def test_moses_by_flag_where_the_dictionary_does_not_show_it(tmp_path):
     reader, batch = reader_and_batch(tmp_path, ["Ja , gu@@ t ."], "--tokenizer moses")
-    assert reader.texts(batch["target"]) == ["Ja, gut."]
+    assert decode(reader, batch["target"]) == ["Ja, gut."]
 
 
 def test_gpt2(tmp_path):
@@ -103,7 +107,7 @@ def test_pieces_that_cannot_be_joined_are_refused(tmp_path, pieces, style):
 
 def test_numbers_can_be_declared_words(tmp_path):
     reader, batch = reader_and_batch(tmp_path, ["464 3290 13"], "--tokenizer space")
-    assert reader.texts(batch["target"]) == ["464 3290 13"]
+    assert decode(reader, batch["target"]) == ["464 3290 13"]
 
 
 def test_a_bpe_that_does_not_fit_the_data_is_refused(tmp_path):
@@ -115,7 +119,7 @@ def test_a_bpe_that_does_not_fit_the_data_is_refused(tmp_path):
 @pytest.mark.parametrize("name", ["bleu", "chrf", "rouge_1", "ter"])
 def test_unknown_words_do_not_match_each_other(tmp_path, name):
     reader, batch = reader_and_batch(tmp_path, ["cat"], valid=[("cat", "yak emu")])
-    outputs = reader.texts(batch["target"])
+    outputs = decode(reader, batch["target"])
     assert outputs == ["<unk> <unk>"]
     assert load_reward(name)(outputs, reader.examples(batch)) == [0]
 

@@ -93,7 +93,7 @@ def test_q_is_the_exact_value_of_each_prefix(data):
 
     def score(outputs):
         own = [examples[row] for row in outputs.inputs.tolist()]
-        return torch.tensor(toy_rewards.uneven(criterion.reader.texts(outputs.tokens), own))
+        return torch.tensor(toy_rewards.uneven(criterion.reader.texts(outputs.tokens, own), own))
 
     policy = criterion.reader.policy(model.eval(), batch)
     values = criterion.update.estimate_values(policy, samples, score(samples), score)

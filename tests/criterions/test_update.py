@@ -58,7 +58,7 @@ def test_the_adaptive_prior_follows_its_formula(copy_data, context):
     policy = reader.policy(model, batch, torch.Generator().manual_seed(3))
     outputs = policy.sample(2, with_greedy=True)
     examples = [reader.examples(batch)[row] for row in outputs.inputs]
-    rewards = rouge(reader.texts(outputs.tokens), examples)
+    rewards = rouge(reader.texts(outputs.tokens, examples), examples)
     chosen = policy.is_chosen(outputs)
     on_sample = torch.zeros(*chosen.shape, len(reader.dictionary))
     on_sample[chosen] = policy.log_probs(outputs)

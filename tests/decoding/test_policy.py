@@ -96,7 +96,8 @@ def test_greedy_outputs_equal_those_of_fairseq_generate(
     for sampler in ("auto", "generic"):
         ours = f"--criterion scst --sampler {sampler} --sample-max-len-a 0 --sample-max-len-b 5"
         reader = task.build_criterion(toy.parse(copy_data, f"{flags} {ours}")).reader
-        texts = reader.texts(reader.policy(model.eval(), batch).greedy().tokens)
+        outputs = reader.policy(model.eval(), batch).greedy()
+        texts = reader.texts(outputs.tokens, reader.examples(batch))
         assert dict(zip(batch["id"].tolist(), texts, strict=True)) == expected
 
 
