@@ -47,14 +47,11 @@ class BatchReader:
         net_input, references = batch["net_input"], batch.get("target")
         if references is None or "prev_output_tokens" not in net_input:
             raise DorbError("this criterion needs an autoregressive task with target sentences")
-        pad = self.dictionary.pad()
-        lengths = torch.maximum(net_input["src_lengths"], (references != pad).sum(1))
-        limits = (self._cfg.sample_max_len_a * lengths + self._cfg.sample_max_len_b).long()
         rules = OutputRules.from_references(
             start=net_input["prev_output_tokens"][:, 0],
             references=references,
-            limits=limits.clamp(max=int(model.max_decoder_positions()) - 1),
-            pad=pad,
+            limits=self._length_limits(batch).clamp(max=int(model.max_decoder_positions()) - 1),
+            pad=self.dictionary.pad(),
             controls=self._controls.to(references.device),
         )
         return Policy(model, net_input, rules, generator, tuned=self._cfg.sampler == "auto")
@@ -110,6 +107,15 @@ class BatchReader:
         dataset = self._task.datasets.pop(split)  # some tasks cannot load a split that they hold
         items = (dataset.collater([dataset[index]]) for index in range(len(dataset)))
         return (self._references(item["target"]) for item in items)
+
+    def _length_limits(self, batch: Batch) -> Tensor:
+        """[B]. A task that caps its outputs says that the source's length tells nothing of them."""
+        cap = getattr(self._task, "max_output_length", None)
+        lengths = (batch["target"] != self.dictionary.pad()).sum(1)
+        if cap is None:
+            lengths = lengths.maximum(batch["net_input"]["src_lengths"])
+        limits = (self._cfg.sample_max_len_a * lengths + self._cfg.sample_max_len_b).long()
+        return limits if cap is None else limits.clamp(max=cap)
 
     def _references(self, tokens: Tensor) -> list[str]:
         texts = map(self.detokenize, self.pieces(tokens))

@@ -57,6 +57,7 @@ class Reading(NamedTuple):
     steps: Tensor  # [B, T], true at the N tokens that count
     tokens: Tensor  # [N]
     log_probs: Tensor  # [N, V]
+    penalty: Tensor | None  # the model's own addition to cross-entropy, such as a coverage loss
 
 
 class Update:
@@ -127,16 +128,17 @@ class Update:
         steps = batch["target"] != self._pad
         steps[:, : self._cfg.ignore_prefix_size] = False
         log_probs = next_token_scores(model, batch["net_input"], steps).log_softmax(-1)
-        return Reading(steps, batch["target"][steps], log_probs)
+        penalty = getattr(model.decoder, "penalty", None)
+        return Reading(steps, batch["target"][steps], log_probs, penalty)
 
     def cross_entropy(self, reading: Reading) -> tuple[Tensor, Sums]:
         """As fairseq's `label_smoothed_cross_entropy`."""
-        _, tokens, log_probs = reading
+        _, tokens, log_probs, penalty = reading
         loss, nll_loss = label_smoothed_nll_loss(log_probs, tokens, self._cfg.label_smoothing)
         sums = {"nll_loss": nll_loss.detach()}
         if self._cfg.report_accuracy:
             sums |= {"n_correct": (log_probs.argmax(-1) == tokens).sum(), "total": len(tokens)}
-        return loss, sums
+        return (loss if penalty is None else loss + penalty), sums
 
     def _explore(
         self, policy: Policy, examples: Sequence[Example], rewards: Mapping[Reward, float]

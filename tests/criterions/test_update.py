@@ -128,3 +128,19 @@ def test_the_prior_takes_word_vectors_from_a_file(copy_data, tmp_path):
     priors = criterion.update.prior.get(model).probabilities(torch.tensor([cat, eel]))
     assert priors[0, [cat, dog]].tolist() == pytest.approx([0.5, 0.5])
     assert priors[1, eel] == 1
+
+
+def test_a_decoders_penalty_on_the_references_joins_cross_entropy(copy_data):
+    model, criterion, batch = toy.build(copy_data, f"{T} --criterion scst --mle-weight 0.25")
+
+    def losses():
+        torch.manual_seed(0)
+        return [criterion.train(mode)(model, batch)[0].item() for mode in (True, False)]
+
+    def charge_each_step(decoder, inputs, _):
+        decoder.penalty = (inputs[0] != 1).sum()
+
+    plain = losses()
+    model.decoder.register_forward_hook(charge_each_step)
+    tokens = batch["ntokens"]
+    assert losses() == pytest.approx([plain[0] + 0.25 * tokens, plain[1] + tokens])
