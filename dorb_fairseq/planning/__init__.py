@@ -1,0 +1,1 @@
+"""Puts the triples of a WebNLG input in the order in which a text should state them."""
