@@ -1,0 +1,106 @@
+"""SQuAD 1.1 and 2.0, and the corpora in other languages that share their JSON layout."""
+
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import unquote
+
+import msgspec
+
+from dorb_fairseq.corpora import Dropped
+from dorb_fairseq.corpora.answers import DEFAULT_MAX_WORDS, question_input
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.example import Example
+from dorb_fairseq.files import find_files, open_bytes, read_lines
+
+
+class _Answer(msgspec.Struct):
+    text: str
+    answer_start: int
+
+
+class _Question(msgspec.Struct):
+    question: str
+    answers: list[_Answer] = []
+    id: str | int | None = None
+    is_impossible: bool = False
+
+
+class _Paragraph(msgspec.Struct):
+    context: str
+    qas: list[_Question]
+
+
+class _Article(msgspec.Struct):
+    paragraphs: list[_Paragraph]
+    title: str | None = None
+
+
+class _Corpus(msgspec.Struct):
+    data: list[_Article]
+
+
+def read_squad(
+    paths: Sequence[Path], articles: Path | None = None, max_words: int = DEFAULT_MAX_WORDS
+) -> Iterator[Example | Dropped]:
+    """Reads files and folders in order. `articles` lists the titles to keep, one a line."""
+    listed = _read_titles(articles) if articles else {}
+    missing = dict(listed)
+    for file in [file for path in paths for file in find_files(path, ".json")]:
+        for article in _read_articles(file):
+            title = _title_key(article.title or "")
+            missing.pop(title, None)
+            for paragraph in article.paragraphs:
+                for question in paragraph.qas:
+                    if listed and title not in listed:
+                        yield Dropped("in an unlisted article")
+                    else:
+                        yield _read_question(question, paragraph.context, file, max_words)
+    if missing:
+        first, *others = missing.values()
+        raise DorbError(
+            f"{articles} lists the article {first!r}, which is not in {', '.join(map(str, paths))}"
+            + (f" (nor are {len(others)} more of its titles)" if others else "")
+        )
+
+
+def _read_articles(path: Path) -> list[_Article]:
+    with open_bytes(path) as file:
+        content = file.read()
+    try:
+        # Some translations of SQuAD quote their offsets, which `strict` would refuse.
+        return msgspec.json.decode(content.decode("utf-8-sig"), type=_Corpus, strict=False).data
+    except UnicodeDecodeError as error:
+        raise DorbError(f"{path} is not UTF-8 text: save the file as UTF-8") from error
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise DorbError(f"{path} is not SQuAD JSON: {error}") from error
+
+
+def _read_question(
+    question: _Question, context: str, path: Path, max_words: int
+) -> Example | Dropped:
+    if question.is_impossible or not question.answers:
+        return Dropped("unanswerable")
+    text = " ".join(question.question.split())
+    answer = question.answers[0]
+    try:
+        example = question_input(context, answer.text, answer.answer_start, max_words)
+    except DorbError as error:
+        name = repr(text) if question.id is None else question.id
+        raise DorbError(f"{path}, question {name}: {error}") from error
+    return replace(example, references=[text] if text else [])
+
+
+def _read_titles(path: Path) -> dict[str, str]:
+    """Each title as it is written, by its key."""
+    titles = {_title_key(line): line.strip() for line in read_lines(path) if line.strip()}
+    if not titles:
+        raise DorbError(f"{path} lists no article titles")
+    return titles
+
+
+def _title_key(title: str) -> str:
+    """SQuAD itself mixes spellings: `Beyoncé` stands beside `Saint_Barth%C3%A9lemy`."""
+    words = unquote(title).replace("_", " ").split()
+    return unicodedata.normalize("NFC", " ".join(words)).casefold()
