@@ -10,6 +10,7 @@ import regex
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import content_suffix, open_bytes
+from dorb_fairseq.pretrained import HUB_NAME, load_pretrained
 from dorb_fairseq.rewards.scripts import UNSEGMENTED_CHARACTER
 
 _FILE_SUFFIXES = (".txt", ".vec", ".tsv", ".emb", ".bin", ".zip")
@@ -54,9 +55,7 @@ def load_embeddings(source: str, symbols: Sequence[str]) -> np.ndarray:
 
 
 def _names_a_file(source: str) -> bool:
-    """A model's name is `model` or `owner/model`."""
-    is_model_name = regex.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", source)
-    return not is_model_name or content_suffix(Path(source)) in _FILE_SUFFIXES
+    return not HUB_NAME.fullmatch(source) or content_suffix(Path(source)) in _FILE_SUFFIXES
 
 
 def _parse_symbols(symbols: Sequence[str]) -> list[_Piece]:
@@ -133,33 +132,17 @@ def _is_number(field: bytes) -> bool:
 
 
 def _from_model(source: str, pieces: Sequence[_Piece]) -> np.ndarray:
-    tokenizer, table = _load_model(source)
+    try:
+        tokenizer, model = load_pretrained("AutoModel", source, allow_slow_tokenizer=True)
+    except DorbError as error:
+        raise DorbError(f"{source} is not a word-vector file, and {error}") from error
+    table = model.get_input_embeddings().weight.numpy()  # [tokens, D]
     vocabulary = tokenizer.get_vocab()
     vectors = np.zeros((len(pieces), table.shape[1]), dtype=np.float32)
     for vector, piece in zip(vectors, pieces, strict=True):
         if piece.text and (tokens := _model_tokens(piece, tokenizer, vocabulary)):
             vector[:] = table[[vocabulary[token] for token in tokens]].mean(axis=0)
     return vectors
-
-
-def _load_model(source: str) -> tuple[Any, np.ndarray]:
-    """A model's tokenizer and its input embeddings [tokens, D]."""
-    try:
-        from transformers import AutoModel, AutoTokenizer
-    except ImportError as error:
-        raise DorbError(
-            f"{source} is not a file, and a Hugging Face model needs the hf extra: "
-            "pip install 'dorb-fairseq[hf]'"
-        ) from error
-    try:
-        model = AutoModel.from_pretrained(source, trust_remote_code=False)
-        tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-        return tokenizer, model.get_input_embeddings().weight.detach().float().numpy()
-    except Exception as error:  # Each weight format and hub client has errors of its own.
-        reason = " ".join(str(error).split())
-        raise DorbError(
-            f"{source} is neither a word-vector file nor a Hugging Face model that loads: {reason}"
-        ) from error
 
 
 def _model_tokens(piece: _Piece, tokenizer: Any, vocabulary: Collection[str]) -> list[str]:

@@ -1,5 +1,4 @@
 import gzip
-import os
 import sys
 
 import numpy as np
@@ -7,8 +6,6 @@ import pytest
 
 from dorb_fairseq.embeddings import load_embeddings
 from dorb_fairseq.errors import DorbError
-
-os.environ["HF_HUB_OFFLINE"] = "1"
 
 WORDS = ["boy", "Apple", "apple", "ing", "bo", ".", "猫", "<unk>", "</s>", "boy"]
 
@@ -137,7 +134,7 @@ def test_a_byte_level_model_tells_word_starts_from_continuations(tmp_path):
 
 
 def test_a_folder_without_a_model_is_refused(tmp_path):
-    with pytest.raises(DorbError, match="neither a word-vector file nor a Hugging Face model"):
+    with pytest.raises(DorbError, match=r"not a word-vector file, and .* no config"):
         load_embeddings(str(tmp_path), ["a"])
 
 
