@@ -8,8 +8,8 @@ __all__ = ["register"]
 
 
 def register() -> None:
-    """Adds the criteria and tasks to fairseq's registries. Safe to repeat."""
-    for package in ("criterions", "tasks"):
+    """Adds the criteria, models and tasks to fairseq's registries. Safe to repeat."""
+    for package in ("criterions", "models", "tasks"):
         importlib.import_module(f"{__name__}.{package}")
 
 

@@ -2,12 +2,13 @@
 
 import logging
 import random
+import shutil
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tqdm import tqdm
 
@@ -16,9 +17,11 @@ from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.prepared.examples import OFFSET, examples_path, from_line, offsets_path, to_line
 from dorb_fairseq.prepared.manifest import Manifest, SplitCounts, write_manifest
+from dorb_fairseq.prepared.pieces import PieceVocabulary
 from dorb_fairseq.prepared.staging import staged_folder
 from dorb_fairseq.prepared.token_file import token_writer
 from dorb_fairseq.prepared.vocabulary import UNK, Vocabulary
+from dorb_fairseq.prepared.words import WordVocabulary
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -36,6 +39,12 @@ class Settings:
     max_length: int
     markers: Sequence[str] = ()
     sentencepiece_model: Path | None = None
+    vocabulary: str = PieceVocabulary.kind
+    options: Mapping[str, Any] = field(default_factory=dict)  # for the manifest
+    attachments: Mapping[str, Path] = field(default_factory=dict)  # files to copy in, by new name
+    # What the model reads when it learns one reference, and what it is to write for a reference.
+    training_source: Callable[[Example, str], str] = lambda example, reference: example.source
+    target: Callable[[str], str] = lambda reference: reference
 
 
 def build_folder(
@@ -46,9 +55,12 @@ def build_folder(
 ) -> Manifest:
     """Writes the splits, which must include `train`. Only training inputs are ever filtered."""
     langs = (settings.source_lang, settings.target_lang)
-    manifest = Manifest(settings.task, *langs, {split: SplitCounts() for split in splits})
+    counts_by_split = {split: SplitCounts() for split in splits}
+    manifest = Manifest(
+        settings.task, *langs, counts_by_split, settings.vocabulary, dict(settings.options)
+    )
     model = settings.sentencepiece_model
-    vocabulary = Vocabulary.load(model) if model else None
+    vocabulary: Vocabulary | None = PieceVocabulary.load(model) if model else None
     with staged_folder(out, overwrite) as folder:
         # All input is read before the slow steps, small splits first, so bad input fails early.
         spools = {
@@ -56,9 +68,12 @@ def build_folder(
             for split in sorted(splits, key=lambda split: split == "train")
         }
         if vocabulary is None:
-            texts = _sample_texts(spools["train"])
-            vocabulary = Vocabulary.train(texts, settings.vocab_size, settings.markers)
+            texts = _sample_texts(spools["train"], settings)
+            kind = WordVocabulary if settings.vocabulary == WordVocabulary.kind else PieceVocabulary
+            vocabulary = kind.train(texts, settings.vocab_size, settings.markers)
         vocabulary.save(folder, langs)
+        for name, path in settings.attachments.items():
+            shutil.copyfile(path, folder / name)
         for split, counts in manifest.splits.items():
             _write_split(spools[split], folder, split, counts, vocabulary, settings)
             spools[split].path.unlink()
@@ -105,12 +120,16 @@ def _spool(
     return spool
 
 
-def _sample_texts(spool: _Spool) -> list[str]:
+def _sample_texts(spool: _Spool, settings: Settings) -> list[str]:
     """A uniform, seeded sample of sources and references, by reservoir sampling."""
     generator = random.Random(0)
     sample: list[str] = []
     examples = _progress(spool, "sampling train")
-    texts = (text[:SAMPLE_CHARACTERS] for e in examples for text in (e.source, *e.references))
+    texts = (
+        text[:SAMPLE_CHARACTERS]
+        for e in examples
+        for text in (e.source, *map(settings.target, e.references))
+    )
     for seen, text in enumerate(texts):
         if seen < SAMPLE_TEXTS:
             sample.append(text)
@@ -139,22 +158,25 @@ def _write_split(
             for lang in langs
         ]
         for example in _progress(spool, f"encoding {split}"):
-            references = example.references if split == "train" else example.references[:1]
-            source, *targets = map(vocabulary.ids, (example.source, *(references or [""])))
-            if max(map(len, (source, *targets))) > settings.max_length:
+            items = [
+                [vocabulary.ids(text, example.source) for text in texts]
+                for texts in _item_texts(example, split, settings)
+            ]
+            sequences = [ids for item in items for ids in item]
+            if max(map(len, sequences)) > settings.max_length:
                 if split == "train":
                     counts.drop(too_long)
                     continue
                 kept_despite[f"a text of {too_long}"] += 1
-            if any(UNK in ids for ids in (source, *targets)):
+            if isinstance(vocabulary, PieceVocabulary) and any(UNK in ids for ids in sequences):
                 kept_despite["characters that the SentencePiece model lacks"] += 1
             if not example.source:
                 kept_despite["an empty source"] += 1
-            if spool.has_references and not references:
+            if spool.has_references and not example.references:
                 kept_despite["no reference"] += 1
-            for target in targets:
+            for item in items:
                 offsets.write(OFFSET.pack(lines.tell()))
-                for append, ids in zip(sides, (source, target), strict=False):
+                for append, ids in zip(sides, item, strict=False):
                     append(ids)
             lines.write(to_line(example))
             counts.inputs += 1
@@ -163,6 +185,16 @@ def _write_split(
         raise DorbError(f"every input of --{split} has {too_long}: raise --max-length")
     for fault, count in kept_despite.items():
         logger.warning("%s: kept %d of its inputs despite %s", split, count, fault)
+
+
+def _item_texts(example: Example, split: str, settings: Settings) -> list[tuple[str, str]]:
+    """The source and target of each item. Only in training may a source depend on a reference."""
+    if split == "train":
+        return [
+            (settings.training_source(example, reference), settings.target(reference))
+            for reference in example.references
+        ]
+    return [(example.source, settings.target(next(iter(example.references), "")))]
 
 
 def _progress(inputs: Iterable[T], step: str) -> Iterable[T]:

@@ -3,11 +3,13 @@
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from dorb_fairseq.errors import DorbError
 
 FORMAT_VERSION = 1
 MANIFEST_FILE = "manifest.json"
+PLANNER_FILE = "planner.pt"
 
 
 @dataclass
@@ -30,6 +32,8 @@ class Manifest:
     source_lang: str
     target_lang: str
     splits: dict[str, SplitCounts]
+    vocabulary: str = "pieces"
+    options: dict[str, Any] = field(default_factory=dict)  # to treat a new input as the others were
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
@@ -49,7 +53,9 @@ def read_manifest(folder: Path) -> Manifest:
         version = fields["format_version"]
         if version <= FORMAT_VERSION:
             splits = {name: SplitCounts(**counts) for name, counts in fields["splits"].items()}
-            return Manifest(fields["task"], fields["source_lang"], fields["target_lang"], splits)
+            langs = (fields["source_lang"], fields["target_lang"])
+            optional = {name: fields[name] for name in ("vocabulary", "options") if name in fields}
+            return Manifest(fields["task"], *langs, splits, **optional)
     except KeyError as error:
         raise DorbError(f"{path} has no {error}: run `dorb prepare` again") from error
     except (ValueError, TypeError, AttributeError) as error:

@@ -7,10 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.prepared.manifest import MANIFEST_FILE
-from dorb_fairseq.prepared.vocabulary import MODEL_FILE
+from dorb_fairseq.prepared.manifest import MANIFEST_FILE, PLANNER_FILE
+from dorb_fairseq.prepared.pieces import MODEL_FILE
 
-_OWN_FILES = (MANIFEST_FILE, MODEL_FILE, "dict.*.txt", "*.examples.*", "*.*-*.*.bin", "*.*-*.*.idx")
+_OWN_FILES = (
+    *(MANIFEST_FILE, MODEL_FILE, PLANNER_FILE),
+    *("dict.*.txt", "*.examples.*", "*.*-*.*.bin", "*.*-*.*.idx"),
+)
 
 
 @contextmanager

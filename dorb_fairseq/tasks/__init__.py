@@ -1,6 +1,5 @@
 """fairseq tasks over prepared folders. Importing this package registers them and the scorers."""
 
-from dorb_fairseq.tasks.webnlg import WebNLGTask
-from dorb_fairseq.tasks.wmt import WMTTask
+from dorb_fairseq.tasks import question_generation, summarization, webnlg, wmt
 
-__all__ = ["WMTTask", "WebNLGTask"]
+__all__ = ["question_generation", "summarization", "webnlg", "wmt"]

@@ -7,11 +7,26 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.tasks.translation import TranslationConfig
 from omegaconf import II
 
+from dorb_fairseq.flags import flag, with_default
+
 
 @dataclass
 class PreparedConfig(TranslationConfig):
     data: Optional[str] = field(default=None, metadata={"help": "a folder made by `dorb prepare`"})
     post_process: Optional[str] = II("common_eval.post_process")
+    max_output_length: Optional[int] = flag(
+        None, "the most tokens of a sample in RL; by default a limit that grows with the source", 1
+    )
+
+
+@dataclass
+class QuestionGenerationConfig(PreparedConfig):
+    max_output_length: Optional[int] = with_default(PreparedConfig, "max_output_length", 50)
+
+
+@dataclass
+class SummarizationConfig(PreparedConfig):
+    max_output_length: Optional[int] = with_default(PreparedConfig, "max_output_length", 100)
 
 
 @dataclass

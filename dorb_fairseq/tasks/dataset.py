@@ -1,21 +1,32 @@
 """Batches that carry their raw text, for rewards."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from fairseq.data import BaseWrapperDataset, FairseqDataset
 
+from dorb_fairseq.example import Example
 from dorb_fairseq.prepared.examples import ItemExamples
+
+Batch = dict[str, Any]
+MoreInputs = Callable[[Batch], dict[str, Any]]  # what a model reads beside the tokens
 
 
 class ExampleDataset(BaseWrapperDataset):
     """Adds `examples` to each batch: the `Example` of every row, with all its references."""
 
-    def __init__(self, dataset: FairseqDataset, examples: ItemExamples) -> None:
+    def __init__(
+        self,
+        dataset: FairseqDataset,
+        examples: ItemExamples | Sequence[Example],
+        more_inputs: MoreInputs | None = None,
+    ) -> None:
         super().__init__(dataset)
         self.examples = examples
+        self._more_inputs = more_inputs
 
-    def collater(self, samples: list[dict[str, Any]]) -> dict[str, Any]:
+    def collater(self, samples: list[dict[str, Any]]) -> Batch:
         batch = self.dataset.collater(samples)
         if batch:  # fairseq knows the filler of an uneven shard by its being empty
             examples = [self.examples[item] for item in batch["id"].tolist()]
@@ -23,4 +34,16 @@ class ExampleDataset(BaseWrapperDataset):
                 # An input whose reference is blank scores 0, and does not stop validation.
                 examples = [e if e.references else replace(e, references=[""]) for e in examples]
             batch["examples"] = examples
+            if self._more_inputs:
+                batch["net_input"] |= self._more_inputs(batch)
         return batch
+
+
+class TypedDataset(ExampleDataset):
+    """Keeps its latest batch, of which `fairseq-interactive` passes on only the tokens."""
+
+    latest: Batch
+
+    def collater(self, samples: list[dict[str, Any]]) -> Batch:
+        self.latest = super().collater(samples)
+        return self.latest

@@ -1,11 +1,13 @@
 """The `webnlg` task."""
 
-from collections.abc import Callable
-from typing import Any
+from functools import cached_property
 
 from fairseq.tasks import register_task
 
 from dorb_fairseq.corpora.triples import linearise, parse_triple
+from dorb_fairseq.example import Example
+from dorb_fairseq.planning.planner import Planner
+from dorb_fairseq.prepared.manifest import PLANNER_FILE
 from dorb_fairseq.tasks.base import PreparedTask
 from dorb_fairseq.tasks.config import PreparedConfig
 
@@ -16,9 +18,13 @@ class WebNLGTask(PreparedTask):
 
     name = "webnlg"
 
-    def get_interactive_tokens_and_lengths(
-        self, lines: list[str], encode_fn: Callable[[str], str]
-    ) -> Any:
-        """Each line is `subject | predicate | object`, with `&&` between triples."""
-        sources = [linearise(map(parse_triple, filter(None, line.split("&&")))) for line in lines]
-        return super().get_interactive_tokens_and_lengths(sources, encode_fn)
+    def read_typed(self, line: str) -> Example:
+        """A line is `subject | predicate | object`, with `&&` between triples."""
+        triples = [parse_triple(text) for text in line.split("&&") if text.strip()]
+        order = self._planner.order([triples])[0] if self._planner else range(len(triples))
+        return Example(linearise(triples[index] for index in order), [], {"triples": triples})
+
+    @cached_property
+    def _planner(self) -> Planner | None:
+        path = self.folder / PLANNER_FILE
+        return Planner.load(path) if path.exists() else None

@@ -9,7 +9,7 @@ from fairseq_cli import generate as generate_cli
 from dorb_fairseq.cli import main
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.prepared import read_examples
-from dorb_fairseq.prepared.vocabulary import MODEL_FILE, Vocabulary
+from dorb_fairseq.prepared.pieces import MODEL_FILE, PieceVocabulary
 from tests import toy
 
 
@@ -54,7 +54,7 @@ def generate(monkeypatch):
 def test_our_tasks_score_against_all_references(generate, webnlg_data, tmp_path, capsys):
     examples = list(read_examples(webnlg_data, "valid"))
     assert any(len(set(example.references)) > 1 for example in examples)
-    encode = Vocabulary.load(webnlg_data / MODEL_FILE).encode
+    encode = PieceVocabulary.load(webnlg_data / MODEL_FILE).encode
     flags = "--task webnlg --scoring dorb_bleu --scoring-protocol webnlg2017"
     scorer = generate(webnlg_data, flags, lambda i: encode(examples[i].references[:3][-1]))
     assert scorer.score() == pytest.approx(100)
@@ -68,7 +68,7 @@ def test_our_tasks_score_against_all_references(generate, webnlg_data, tmp_path,
 
 
 def test_a_prepared_folder_gives_the_language(generate, wmt_data):
-    encode = Vocabulary.load(wmt_data / MODEL_FILE).encode
+    encode = PieceVocabulary.load(wmt_data / MODEL_FILE).encode
     scorer = generate(
         wmt_data, "--task wmt --scoring dorb_bleu_1", lambda i: encode("你好，世界！")
     )

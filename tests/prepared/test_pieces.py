@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import read_lines
-from dorb_fairseq.prepared.vocabulary import Vocabulary
+from dorb_fairseq.prepared.pieces import PieceVocabulary
 
 TEXTS = [
     "<subject> the mill is green",
@@ -22,7 +22,7 @@ any_text = st.text(st.characters(codec="utf-8", exclude_characters="\0▁"))
 
 @pytest.fixture(scope="module")
 def vocabulary():
-    return Vocabulary.train(TEXTS, 8000, ["<subject>"])
+    return PieceVocabulary.train(TEXTS, 8000, ["<subject>"])
 
 
 def load_dictionary(vocabulary, folder):
@@ -61,11 +61,11 @@ def test_a_marker_is_one_piece(vocabulary):
 
 def test_the_size_is_an_upper_bound(vocabulary, dictionary):
     assert len(vocabulary) == len(dictionary) < 8000
-    assert len(Vocabulary.train(TEXTS, 300, [])) == 300
+    assert len(PieceVocabulary.train(TEXTS, 300, [])) == 300
     with pytest.raises(
         DorbError, match=r"--vocab-size 100: the text's characters alone need 2\d\d"
     ):
-        Vocabulary.train(TEXTS, 100, [])
+        PieceVocabulary.train(TEXTS, 100, [])
 
 
 def test_a_model_made_elsewhere_is_renumbered(tmp_path):
@@ -73,7 +73,7 @@ def test_a_model_made_elsewhere_is_renumbered(tmp_path):
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(TEXTS), model_writer=model, vocab_size=100, hard_vocab_limit=False
     )
-    vocabulary = Vocabulary(model.getvalue())
+    vocabulary = PieceVocabulary(model.getvalue())
     dictionary = load_dictionary(vocabulary, tmp_path)
     assert vocabulary.decode(dictionary.string(vocabulary.ids("the mill Ж"))) == "the mill ⁇"
 
@@ -82,11 +82,11 @@ def test_a_model_made_elsewhere_is_renumbered(tmp_path):
 def test_another_file_is_not_taken_for_a_model(tmp_path, content):
     (tmp_path / "a").write_bytes(content)
     with pytest.raises(DorbError, match="is not a SentencePiece model"):
-        Vocabulary.load(tmp_path / "a")
+        PieceVocabulary.load(tmp_path / "a")
 
 
 def test_chinese_news_survives_a_vocabulary_of_captions(shared):
-    vocabulary = Vocabulary.train(
+    vocabulary = PieceVocabulary.train(
         islice(read_lines(shared / "data/3am/train.zh.xz"), 1000), 3000, []
     )
     news = list(read_lines(shared / "data/wmt/en-zh/newstest2017-enzh.zh.gz"))

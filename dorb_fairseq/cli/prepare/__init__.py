@@ -1,0 +1,13 @@
+"""`dorb prepare`: raw corpus files to a folder for fairseq. Each format has a module."""
+
+from typing import Any
+
+from dorb_fairseq.cli.prepare import cnndm, parallel, squad, webnlg
+
+
+def add_parser(commands: Any) -> None:
+    summary = "turn raw corpus files into a folder for fairseq"
+    parser = commands.add_parser("prepare", help=summary, description=summary)
+    formats = parser.add_subparsers(metavar="FORMAT", required=True)
+    for module in (webnlg, squad, parallel, cnndm):
+        module.add_parser(formats)

@@ -1,0 +1,99 @@
+"""The options and steps that all formats share."""
+
+import argparse
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from dorb_fairseq.cli.values import count, language
+from dorb_fairseq.corpora import Dropped
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.example import Example
+
+SPLITS = ("train", "valid", "test")
+
+Reader = Callable[[list[Path], str], Iterable[Example | Dropped]]  # from a split's paths and name
+
+
+def add_format(formats: Any, name: str, summary: str) -> argparse.ArgumentParser:
+    parser = formats.add_parser(name, help=summary, description=summary)
+    add_split = partial(parser.add_argument, type=Path, nargs="+", action="extend", metavar="PATH")
+    add_split("--train", required=True, help="training data; files may be .gz, .xz or .bz2")
+    add_split("--valid", required=True, help="validation data, which also feeds the bandit")
+    add_split("--test", help="test data, with or without references")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="folder to create")
+    parser.add_argument("--overwrite", action="store_true", help="replace a prepared --out")
+    parser.add_argument(
+        "--vocabulary",
+        choices=("pieces", "words"),
+        default="pieces",
+        help="subword pieces (the default), or whole words, for models that copy",
+    )
+    vocabulary = parser.add_mutually_exclusive_group()
+    add_count(vocabulary, "--vocab-size", 8000, "most symbols in the joint vocabulary")
+    vocabulary.add_argument(
+        "--sentencepiece-model", type=Path, metavar="FILE", help="use this model, and learn none"
+    )
+    add_count(parser, "--max-length", 1024, "drop training inputs with a text of more tokens")
+    return parser
+
+
+def add_lang(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--lang", type=language, default="en", help="language of the texts (default: en)"
+    )
+
+
+def add_count(parser: Any, flag: str, default: int, help: str) -> None:
+    parser.add_argument(
+        flag, type=count, default=default, metavar="N", help=f"{help} (default: {default})"
+    )
+
+
+def add_lists(parser: argparse.ArgumentParser, kind: str, help: str) -> None:
+    """Adds `--train-KIND FILE` and its kin, which choose a split from a larger corpus."""
+    for split in SPLITS:
+        parser.add_argument(f"--{split}-{kind}", type=Path, metavar="FILE", help=help.format(split))
+
+
+def lists(args: argparse.Namespace, kind: str) -> dict[str, Path | None]:
+    chosen = {split: vars(args)[f"{split}_{kind}"] for split in SPLITS}
+    if chosen["test"] and not args.test:
+        raise DorbError(f"--test-{kind} needs --test, the files to choose from")
+    return chosen
+
+
+def prepare(
+    args: argparse.Namespace, read: Reader, task: str, langs: tuple[str, str], **more: Any
+) -> None:
+    """Builds the folder and prints its counts. `more` are further `Settings`."""
+    from dorb_fairseq.prepared.build import Settings, build_folder
+
+    if langs[0] == langs[1]:
+        raise DorbError(f"source and target are both {langs[0]!r}, and fairseq needs two names")
+    if args.vocabulary == "words" and args.sentencepiece_model:
+        raise DorbError("--sentencepiece-model gives pieces: leave out it or --vocabulary words")
+    paths = {split: vars(args)[split] for split in SPLITS if vars(args)[split]}
+    for path in chain(*paths.values()):
+        if not path.exists():
+            raise DorbError(f"there is no file or folder {path}")
+    settings = Settings(
+        task,
+        *langs,
+        args.vocab_size,
+        args.max_length,
+        sentencepiece_model=args.sentencepiece_model,
+        vocabulary=args.vocabulary,
+        **more,
+    )
+    splits = {split: read(paths[split], split) for split in paths}
+    manifest = build_folder(splits, args.out, settings, args.overwrite)
+    for split, counts in manifest.splits.items():
+        reasons = ", ".join(f"{n:,} {reason}" for reason, n in counts.dropped_by_reason.items())
+        print(
+            f"{split}: {counts.inputs:,} inputs and {counts.references:,} references kept, "
+            f"{counts.dropped:,} dropped" + (f" ({reasons})" if reasons else "")
+        )
+    print(f"Prepared {args.out} for --task {task}")

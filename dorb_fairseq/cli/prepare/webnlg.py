@@ -1,0 +1,39 @@
+"""`dorb prepare webnlg`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from dorb_fairseq.cli.prepare.common import add_format, add_lang, prepare
+
+
+def add_parser(formats: Any) -> None:
+    parser = add_format(formats, "webnlg", "WebNLG XML files or folders, for --task webnlg")
+    add_lang(parser)
+    parser.add_argument(
+        "--planner", type=Path, metavar="FILE", help="order the triples; made by `dorb plan`"
+    )
+    parser.set_defaults(run=_run)
+
+
+def _run(args: argparse.Namespace) -> None:
+    from dorb_fairseq.corpora.triples import ROLE_MARKERS
+    from dorb_fairseq.corpora.webnlg import read_webnlg
+    from dorb_fairseq.prepared.manifest import PLANNER_FILE
+
+    planner, planning = None, {}
+    if args.planner:
+        from dorb_fairseq.planning.planner import Planner
+        from dorb_fairseq.planning.sources import in_planned_order, source_as_stated
+
+        planner = Planner.load(args.planner)
+        planning = {
+            "training_source": source_as_stated,
+            "attachments": {PLANNER_FILE: args.planner},
+        }
+
+    def read(paths: list[Path], split: str) -> Any:
+        examples = read_webnlg(paths, args.lang)
+        return in_planned_order(examples, planner) if planner and split != "train" else examples
+
+    prepare(args, read, "webnlg", ("rdf", args.lang), markers=ROLE_MARKERS, **planning)

@@ -1,0 +1,16 @@
+"""Kinds of value that several commands take."""
+
+import argparse
+import re
+
+
+def language(code: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][\w-]*", code):
+        raise argparse.ArgumentTypeError(f"{code!r} is not a language code such as en or zh")
+    return code.lower()
+
+
+def count(text: str) -> int:
+    if not (text.isdecimal() and 0 < int(text) <= 1_000_000):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 1000000")
+    return int(text)

@@ -1,0 +1,36 @@
+"""What the papers' models share as fairseq sees them."""
+
+from typing import Any
+
+from fairseq.models import FairseqEncoderDecoderModel, register_model_architecture
+from torch import Tensor
+
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.flags import check_ranges
+
+
+class RecurrentModel(FairseqEncoderDecoderModel):
+    def forward(
+        self, prev_output_tokens: Tensor, wanted: Tensor | None = None, **source: Any
+    ) -> tuple[Tensor, dict[str, Any]]:
+        return self.decoder(prev_output_tokens, self.encoder(**source), wanted=wanted)
+
+
+def check_copying_model(config: type, cfg: Any, task: Any) -> None:
+    check_ranges(config, cfg)
+    if cfg.encoder_hidden_size % 2:
+        raise DorbError("--encoder-hidden-size counts both directions, so it must be even")
+    if task.source_dictionary != task.target_dictionary:
+        raise DorbError(
+            "a model that copies needs one dictionary for sources and targets: "
+            "use `dorb prepare`, or fairseq-preprocess with --joined-dictionary"
+        )
+
+
+def register_preset(model: str, name: str, **defaults: Any) -> None:
+    """Adds `--arch name`: the model with other defaults."""
+
+    @register_model_architecture(model, name)
+    def fill_in(args: Any) -> None:
+        for key, default in defaults.items():
+            setattr(args, key, getattr(args, key, default))

@@ -1,0 +1,48 @@
+"""The models' flags. Their defaults are the papers' settings."""
+
+from dataclasses import dataclass
+
+from fairseq.dataclass import FairseqDataclass
+
+from dorb_fairseq.flags import flag, with_default
+
+
+@dataclass
+class LstmConfig(FairseqDataclass):
+    embed_dim: int = flag(256, "width of a word's embedding", 1)
+    encoder_hidden_size: int = flag(256, "width of the encoder, both directions together", 2)
+    encoder_layers: int = flag(2, "layers of the encoder", 1)
+    decoder_hidden_size: int = flag(256, "width of the decoder", 1)
+    decoder_layers: int = flag(2, "layers of the decoder", 1)
+    dropout: float = flag(0.3, "dropout between layers", 0, 1)
+
+
+@dataclass
+class WebNlgConfig(LstmConfig):
+    word_dropout: float = flag(
+        0.1, "chance that a source's word is shown as unknown, which teaches copying", 0, 1
+    )
+
+
+@dataclass
+class QuestionConfig(LstmConfig):
+    embed_dim: int = with_default(LstmConfig, "embed_dim", 300)
+    encoder_hidden_size: int = with_default(LstmConfig, "encoder_hidden_size", 600)
+    decoder_hidden_size: int = with_default(LstmConfig, "decoder_hidden_size", 600)
+    bert_model: str = flag(
+        "google-bert/bert-base-uncased", "the frozen Hugging Face encoder, by name or folder"
+    )
+    answer_embed_dim: int = flag(4, "width of the answer tag's embedding", 1)
+    pos_embed_dim: int = flag(16, "width of the part-of-speech embedding; 0 for none", 0)
+    ner_embed_dim: int = flag(16, "width of the named-entity embedding; 0 for none", 0)
+
+
+@dataclass
+class PointerGeneratorConfig(FairseqDataclass):
+    embed_dim: int = with_default(LstmConfig, "embed_dim", 128)
+    encoder_hidden_size: int = with_default(LstmConfig, "encoder_hidden_size", 512)
+    encoder_layers: int = with_default(LstmConfig, "encoder_layers", 1)
+    decoder_hidden_size: int = with_default(LstmConfig, "decoder_hidden_size", 256)
+    attention_dim: int = flag(512, "width of the attention's hidden layer", 1)
+    dropout: float = with_default(LstmConfig, "dropout", 0.0)
+    coverage_weight: float = flag(1.0, "weight of the coverage loss beside cross-entropy", 0)

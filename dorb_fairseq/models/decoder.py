@@ -1,0 +1,130 @@
+"""What the recurrent decoders share: one `step`, used for training, beam search and rollouts."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import torch
+from fairseq.data import Dictionary
+from fairseq.models import FairseqIncrementalDecoder
+from torch import Tensor, nn
+
+from dorb_fairseq.models.attention import Attention
+from dorb_fairseq.models.copying import WordEmbedding, generated_size, mix, without_copying
+from dorb_fairseq.models.memory import Memory
+
+State = tuple[Tensor, ...]  # each [N, ...]
+
+
+class Step(NamedTuple):
+    features: Tensor  # [N, *], what the output layer reads
+    attention: Tensor  # [N, S]
+    gate: Tensor | None = None  # [N, 1], the log-odds of generating over copying
+
+
+class RecurrentDecoder(FairseqIncrementalDecoder):
+    """A subclass sets `attention`, and gives `start` and `step`."""
+
+    attention: Attention
+
+    def __init__(self, dictionary: Dictionary, embed_tokens: WordEmbedding, width: int) -> None:
+        super().__init__(dictionary)
+        self.embed_tokens = embed_tokens
+        self.output_projection = nn.Linear(width, generated_size(dictionary))
+
+    def start(self, memory: Memory) -> State:
+        """The state of each input before its first token."""
+        raise NotImplementedError
+
+    def step(self, embedded: Tensor, state: State, memory: Memory) -> tuple[Step, State]:
+        """Reads one token's embedding [N, *] for each output."""
+        raise NotImplementedError
+
+    def forward(
+        self,
+        prev_output_tokens: Tensor,
+        encoder_out: Memory,
+        incremental_state: dict[str, Any] | None = None,
+        wanted: Tensor | None = None,
+    ) -> tuple[Tensor, dict[str, Any]]:
+        """Scores [B, T, V], or [N, V] at the N `wanted` steps [B, T]."""
+        if incremental_state is not None:
+            return self._continue(prev_output_tokens[:, -1], encoder_out, incremental_state)
+
+        memory, state = self.begin(encoder_out)
+        steps = []
+        for embedded in self.embed_tokens(prev_output_tokens).unbind(1):
+            step, state = self.step(embedded, state, memory)
+            steps.append(step)
+        whole = Step(
+            *(x[0] if x[0] is None else torch.stack(x, 1) for x in zip(*steps, strict=True))
+        )
+        is_real = prev_output_tokens != self.dictionary.pad()
+        self.observe(whole, is_real)
+
+        # The output layer is half of the work, and much of a batch is padding.
+        kept = is_real if wanted is None else wanted
+        packed = Step(*(x if x is None else x[kept] for x in whole))
+        scores = self.scores(packed, memory.reordered(kept.nonzero()[:, 0]))
+        if wanted is None:
+            scores = scores.new_zeros(*kept.shape, scores.size(1)).index_put_((kept,), scores)
+        return scores, {"attn": [whole.attention], "is_normalised": whole.gate is not None}
+
+    def get_normalized_probs(
+        self, net_output: tuple[Tensor, dict[str, Any]], log_probs: bool, sample: Any = None
+    ) -> Tensor:
+        if log_probs and net_output[1].get("is_normalised"):  # beam search may add a temperature
+            return net_output[0]
+        return super().get_normalized_probs(net_output, log_probs, sample)
+
+    def observe(self, steps: Step, is_real: Tensor) -> None:
+        """Sees all steps [B, T, ...] of a pass over given outputs."""
+
+    def begin(self, encoded: Memory) -> tuple[Memory, State]:
+        """Computes once, for each input, what all its outputs share."""
+        memory = replace(encoded, keys=self.attention.key(encoded.states))
+        state = self.start(replace(memory, rows=None))
+        return memory, tuple(map(memory.for_outputs, state))
+
+    def scores(self, step: Step, memory: Memory) -> Tensor:
+        """Float32 [N, V], whose softmax is the next token's distribution."""
+        logits = self.output_projection(step.features)
+        if step.gate is None:
+            return without_copying(logits, len(self.dictionary))
+        assert memory.tokens is not None
+        source = memory.for_outputs(memory.tokens)
+        return mix(logits, step.gate, step.attention, source, len(self.dictionary))
+
+    def stepper(self, encoded: Memory) -> "RecurrentStepper":
+        return RecurrentStepper(self, encoded)
+
+    def reorder_incremental_state(self, incremental_state: dict[str, Any], order: Tensor) -> None:
+        if "state" in incremental_state:
+            incremental_state["state"] = tuple(part[order] for part in incremental_state["state"])
+
+    def _continue(
+        self, tokens: Tensor, encoded: Memory, saved: dict[str, Any]
+    ) -> tuple[Tensor, dict[str, Any]]:
+        if "state" not in saved:
+            memory, saved["state"] = self.begin(encoded)
+            saved["keys"] = memory.keys
+        memory = replace(encoded, keys=saved["keys"])
+        step, saved["state"] = self.step(self.embed_tokens(tokens), saved["state"], memory)
+        return self.scores(step, memory)[:, None], {"attn": [step.attention[:, None]]}
+
+
+class RecurrentStepper:
+    """A node of the prefix tree is a decoder state. The source is encoded and projected once."""
+
+    def __init__(self, decoder: RecurrentDecoder, encoded: Memory) -> None:
+        self._decoder = decoder
+        self._beginning = decoder.begin(encoded)
+        self.restart()
+
+    def restart(self) -> None:
+        self._memory, self._state = self._beginning
+
+    def extend(self, parents: Tensor, tokens: Tensor) -> Tensor:
+        decoder, self._memory = self._decoder, self._memory.reordered(parents)
+        state = tuple(part[parents] for part in self._state)
+        step, self._state = decoder.step(decoder.embed_tokens(tokens), state, self._memory)
+        return decoder.scores(step, self._memory)

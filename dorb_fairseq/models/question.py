@@ -1,0 +1,87 @@
+"""`--arch question_lstm`: the question generator of Zhang and Bansal (2019)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from fairseq.data import Dictionary
+from fairseq.models import register_model
+from torch import Tensor, nn
+
+from dorb_fairseq.corpora.tags import ENTITY_TAGS, POS_TAGS
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.models.base import RecurrentModel, check_copying_model, register_preset
+from dorb_fairseq.models.bert import FrozenBert
+from dorb_fairseq.models.config import QuestionConfig
+from dorb_fairseq.models.copying import WordEmbedding
+from dorb_fairseq.models.encoder import BiLstm, MemoryEncoder
+from dorb_fairseq.models.luong import LuongDecoder
+from dorb_fairseq.models.memory import Memory
+
+
+@register_model("question_lstm", dataclass=QuestionConfig)
+class QuestionLstm(RecurrentModel):
+    @classmethod
+    def build_model(cls, cfg: QuestionConfig, task: Any) -> "QuestionLstm":
+        if not hasattr(task, "supply_tags"):
+            raise DorbError("the question model needs --task question_generation")
+        check_copying_model(QuestionConfig, cfg, task)
+        task.supply_tags(from_spacy=bool(cfg.pos_embed_dim or cfg.ner_embed_dim))
+        dictionary = task.target_dictionary
+        embed = WordEmbedding(dictionary, cfg.embed_dim)
+        return cls(QuestionEncoder(cfg, dictionary), LuongDecoder(cfg, dictionary, embed))
+
+
+class QuestionEncoder(MemoryEncoder):
+    def __init__(self, cfg: QuestionConfig, dictionary: Dictionary) -> None:
+        super().__init__(dictionary)
+        self.bert = FrozenBert(cfg.bert_model)
+        tags = {
+            "answer": (len("OBI"), cfg.answer_embed_dim),
+            "pos": (len(POS_TAGS), cfg.pos_embed_dim),
+            "ner": (len(ENTITY_TAGS), cfg.ner_embed_dim),
+        }
+        self.embed_tags = nn.ModuleDict(
+            {name: nn.Embedding(count, width) for name, (count, width) in tags.items() if width}
+        )
+        width = self.bert.width + sum(width for _, width in tags.values())
+        self.lstm = BiLstm(width, cfg.encoder_hidden_size, cfg.encoder_layers, cfg.dropout)
+        self.self_attention = GatedSelfAttention(cfg.encoder_hidden_size)
+
+    def forward(
+        self, src_tokens: Tensor, src_text: Sequence[str], src_spans: Tensor, **tags: Tensor
+    ) -> Memory:
+        """`src_spans` [B, S, 2] place the tokens in `src_text`. Each `src_TAG` is [B, S]."""
+        padding = src_tokens == self.dictionary.pad()
+        embedded = [embed(tags[f"src_{name}"]) for name, embed in self.embed_tags.items()]
+        words = self.bert(src_text, src_spans).type_as(embedded[0])
+        states, summary = self.lstm(torch.cat([words, *embedded], -1), padding)
+        return Memory(self.self_attention(states, padding), padding, summary, src_tokens)
+
+
+class GatedSelfAttention(nn.Module):
+    """g * f + (1 - g) * h, where f and g are a tanh and a sigmoid of [h; attention over h]."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.key = nn.Linear(width, width, bias=False)
+        self.fuse_and_gate = nn.Linear(2 * width, 2 * width)
+
+    def forward(self, states: Tensor, padding: Tensor) -> Tensor:
+        scores = (states @ self.key(states).mT).masked_fill(padding[:, None], -torch.inf)
+        context = scores.softmax(-1) @ states
+        fused, gate = self.fuse_and_gate(torch.cat([states, context], -1)).chunk(2, dim=-1)
+        return gate.sigmoid() * fused.tanh() + (1 - gate.sigmoid()) * states
+
+
+register_preset(
+    "question_lstm",
+    "question_lstm_small",
+    bert_model="google/bert_uncased_L-2_H-128_A-2",
+    embed_dim=128,
+    encoder_hidden_size=192,
+    decoder_hidden_size=192,
+    decoder_layers=1,
+    answer_embed_dim=16,
+    dropout=0.2,
+)

@@ -1,0 +1,90 @@
+"""A SentencePiece vocabulary, which can spell any text."""
+
+import io
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import sentencepiece
+
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.files import open_bytes
+from dorb_fairseq.prepared.vocabulary import EOS, SPECIALS, UNK, Vocabulary, tidy_spaces
+
+MODEL_FILE = "sentencepiece.model"
+
+
+class PieceVocabulary(Vocabulary):
+    kind = "pieces"
+
+    def __init__(self, model: bytes) -> None:
+        self._model = sentencepiece.SentencePieceProcessor()
+        self._model.load_from_serialized_proto(model)
+        pieces = self._model.id_to_piece(list(range(len(self._model))))
+        self.symbols = [
+            piece
+            for i, piece in enumerate(pieces)
+            if not (self._model.is_control(i) or self._model.is_unknown(i) or piece in SPECIALS)
+            # Such a piece is never used, and would break the dictionary file.
+            and piece == tidy_spaces(piece)
+        ]
+        numbers = {symbol: i for i, symbol in enumerate(self.symbols, len(SPECIALS))}
+        self._fairseq_ids = [numbers.get(piece, UNK) for piece in pieces]
+
+    @classmethod
+    def load(cls, path: Path) -> "PieceVocabulary":
+        with open_bytes(path) as file:
+            try:
+                return cls(file.read())
+            except RuntimeError as error:
+                raise DorbError(f"{path} is not a SentencePiece model") from error
+
+    @classmethod
+    def train(
+        cls, texts: Iterable[str], max_size: int, markers: Sequence[str]
+    ) -> "PieceVocabulary":
+        """Learns up to `max_size` symbols. Each marker is one piece, with the space before it."""
+        model = io.BytesIO()
+        try:
+            sentencepiece.SentencePieceTrainer.train(
+                sentence_iterator=map(tidy_spaces, texts),
+                model_writer=model,
+                model_type="bpe",
+                vocab_size=max_size,
+                hard_vocab_limit=False,
+                user_defined_symbols=[f"▁{marker}" for marker in markers],
+                # Outputs are scored against raw references, so every character must survive.
+                normalization_rule_name="identity",
+                byte_fallback=True,
+                bos_id=0,
+                pad_id=1,
+                eos_id=EOS,
+                unk_id=UNK,
+                num_threads=1,
+                minloglevel=2,
+            )
+        except RuntimeError as error:
+            needed = re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error))
+            advice = f"the text's characters alone need {needed[1]}" if needed else error
+            raise DorbError(
+                f"cannot learn a vocabulary of --vocab-size {max_size}: {advice}"
+            ) from error
+        return cls(model.getvalue())
+
+    def save(self, folder: Path, langs: Iterable[str]) -> None:
+        (folder / MODEL_FILE).write_bytes(self._model.serialized_model_proto())
+        super().save(folder, langs)
+
+    def ids(self, text: str, source: str = "") -> list[int]:
+        return [*(self._fairseq_ids[i] for i in self._model.encode(tidy_spaces(text))), EOS]
+
+    def encode(self, text: str) -> str:
+        return " ".join(self._model.encode(tidy_spaces(text), out_type=str))
+
+    def decode(self, tokens: str) -> str:
+        """Plain text on one line, even if the pieces spell a line feed or half a character."""
+        return tidy_spaces(self._model.decode_pieces(tokens.split()).replace("\0", ""))
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        pieces = self._model.encode(text, out_type="immutable_proto").pieces
+        return [(piece.begin, piece.end) for piece in pieces]

@@ -1,0 +1,25 @@
+"""Articles and summaries as a model reads and writes them: cut short, and on one line."""
+
+import re
+
+from dorb_fairseq.prepared.vocabulary import tidy_spaces
+from dorb_fairseq.prepared.words import first_words
+
+SENTENCE_BREAK = "<n>"
+
+_BREAK = re.compile(f" ?{SENTENCE_BREAK} ?")
+
+
+def article_source(article: str, max_words: int) -> str:
+    return first_words(tidy_spaces(article), max_words)
+
+
+def summary_target(summary: str, max_words: int) -> str:
+    """Sentences, one a line, joined by a token that a model can write."""
+    joined = tidy_spaces(summary.replace("\n", f" {SENTENCE_BREAK} "))
+    return first_words(joined, max_words, [SENTENCE_BREAK])
+
+
+def sentence_lines(output: str) -> str:
+    """A model's output with a sentence a line, as references have it."""
+    return _BREAK.sub("\n", output).strip()
