@@ -30,7 +30,7 @@ class LuongAttention(Attention):
 
 
 class AdditiveAttention(Attention):
-    """score = v . tanh(W state + U query + w coverage) (Bahdanau et al., 2015; See et al., 2017)."""
+    """score = v . tanh(W state + U query + w coverage), as in See et al. (2017)."""
 
     def __init__(self, width: int, query_width: int, size: int, coverage: bool = False) -> None:
         super().__init__(width, size)
