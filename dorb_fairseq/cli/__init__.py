@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from dorb_fairseq import __version__
-from dorb_fairseq.cli import compare, prepare, report, score
+from dorb_fairseq.cli import compare, plan, prepare, report, score
 from dorb_fairseq.errors import DorbError
 
 
@@ -22,6 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     prepare.add_parser(commands)
+    plan.add_parser(commands)
     score.add_parser(commands)
     compare.add_parser(commands)
     report.add_parser(commands)

@@ -13,17 +13,24 @@ Place = tuple[float, float, float]
 
 def mention_order(triples: Triples, text: str) -> list[int]:
     """The triples' indices as the text states them. Those that it does not state come last."""
-    places = locate(triples, text)
-    return sorted(range(len(triples)), key=lambda i: places[i] or (math.inf,))
+    stated = stated_order(triples, text)
+    return stated + sorted(set(range(len(triples))).difference(stated))
 
 
-def locate(triples: Triples, text: str) -> list[Place | None]:
+def stated_order(triples: Triples, text: str) -> list[int]:
+    """As `mention_order`, without the triples that the text is not found to state."""
+    places = _locate(triples, text)
+    return [i for _, i in sorted((place, i) for i, place in enumerate(places) if place)]
+
+
+def _locate(triples: Triples, text: str) -> list[Place | None]:
     """For each triple, the place where the text has named both its ends, if there is one."""
     words = Text(split_words(text))
     # `"United States"` and `United_States` are one entity.
     entities = sorted({name for subject, _, value in triples for name in (subject, value)})
     spelling = {name_words(name): name for name in entities}
-    starts, covered = find_names(spelling.values(), words)
+    subjects = {spelling[name_words(subject)] for subject, _, _ in triples}
+    starts, covered = find_names(spelling.values(), subjects, words)
     mentions = {name: starts[spelling[name_words(name)]] for name in entities}
 
     places = []

@@ -1,7 +1,7 @@
 """Finds where a text mentions each of a set of names."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -38,7 +38,9 @@ class Text:
         return FULL_STOP not in self.words[first:last]
 
 
-def find_names(names: Iterable[str], text: Text) -> tuple[dict[str, list[int]], set[int]]:
+def find_names(
+    names: Iterable[str], subjects: Container[str], text: Text
+) -> tuple[dict[str, list[int]], Container[int]]:
     """Where each name's mentions start, in order, and all the places that mentions cover.
 
     Longer matches claim their words first, so `Bacon` is not found in `Bacon Explosion` unless it
@@ -47,17 +49,18 @@ def find_names(names: Iterable[str], text: Text) -> tuple[dict[str, list[int]], 
     starts: dict[str, list[int]] = {name: [] for name in names}
     spans = [span for name in starts for span in _spans(name, text)]
     spans.sort(key=lambda span: (-span.earned * (1 + span.share), span.start, span.name))
-    covered: set[int] = set()
+    owners: dict[int, str] = {}
     best: dict[str, float] = {}
     for earned, _, start, end, name in spans:
-        if covered.isdisjoint(range(start, end)) and earned >= _AS_GOOD * best.get(name, 0):
+        if owners.keys().isdisjoint(range(start, end)) and earned >= _AS_GOOD * best.get(name, 0):
             best.setdefault(name, earned)
             starts[name].append(start)
-            covered.update(range(start, end))
-    for span in spans:
-        if span.name not in best and span.share >= _INEXACT:
-            starts[span.name].append(span.end - 1)
-    return {name: sorted(set(places)) for name, places in starts.items()}, covered
+            owners.update(dict.fromkeys(range(start, end), name))
+    for name in starts.keys() - best.keys():
+        inner = [span.end - 1 for span in spans if span.name == name and span.share >= _INEXACT]
+        # A subject's name is only a heading: `bacon and sausage` says more about Bacon.
+        starts[name] = [place for place in inner if owners.get(place) not in subjects] or inner
+    return {name: sorted(set(places)) for name, places in starts.items()}, owners
 
 
 def _spans(name: str, text: Text) -> Iterator[_Span]:

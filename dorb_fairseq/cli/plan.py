@@ -1,0 +1,61 @@
+"""`dorb plan`: trains the planner that orders WebNLG's triples."""
+
+import argparse
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dorb_fairseq.cli.values import count, language
+
+if TYPE_CHECKING:
+    from dorb_fairseq.planning.training import Epoch
+
+
+def add_parser(commands: Any) -> None:
+    summary = "train the planner that orders WebNLG's triples, and measure it"
+    parser = commands.add_parser("plan", help=summary, description=summary)
+    add_split = partial(parser.add_argument, type=Path, nargs="+", action="extend", metavar="PATH")
+    add_split("--train", required=True, help="WebNLG XML files or folders to learn from")
+    add_split("--valid", required=True, help="validation data, which chooses the epoch to keep")
+    add_split("--test", help="test data, only measured")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        required=True,
+        metavar="FILE",
+        help="a new file, or a planner to replace",
+    )
+    parser.add_argument(
+        "--lang", type=language, default="en", help="language of the texts (default: en)"
+    )
+    parser.add_argument(
+        "--epochs", type=count, default=12, metavar="N", help="(default: %(default)s)"
+    )
+    parser.add_argument("--seed", type=_seed, default=1, metavar="N", help="(default: %(default)s)")
+    parser.set_defaults(run=_plan)
+
+
+def _seed(text: str) -> int:
+    if not (text.isdecimal() and int(text) < 2**32):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to {2**32 - 1}")
+    return int(text)
+
+
+def _plan(args: argparse.Namespace) -> None:
+    from tabulate import tabulate
+
+    from dorb_fairseq.planning.job import run_job
+
+    paths = {split: vars(args)[split] for split in ("train", "valid", "test") if vars(args)[split]}
+    kept, rows = run_job(paths, args.lang, args.out, args.epochs, args.seed, _print_epoch)
+    table = [(name, row.inputs, *(100 * share for share in row[1:])) for name, row in rows.items()]
+    headers = ("order accuracy, %", "inputs", "planned", "given", "random")
+    print(f"\n{tabulate(table, headers, floatfmt='.1f', intfmt=',')}\n")
+    print(f"Saved the planner of epoch {kept.number} as {args.out}")
+
+
+def _print_epoch(epoch: "Epoch") -> None:
+    print(
+        f"epoch {epoch.number}: loss {epoch.loss:.3f}, valid accuracy {epoch.accuracy:.1%}",
+        flush=True,
+    )

@@ -1,0 +1,117 @@
+"""Teaches a planner to pick, at each step, the triple that a text states next."""
+
+import copy
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.example import Example
+from dorb_fairseq.planning.accuracy import Case, order_accuracy
+from dorb_fairseq.planning.graph import Batch, Graph
+from dorb_fairseq.planning.mentions import stated_order
+from dorb_fairseq.planning.model import PlanNetwork
+from dorb_fairseq.planning.planner import Planner
+
+BATCH_SIZE = 128
+LEARNING_RATE = 4e-3
+WEIGHT_DECAY = 0.05
+
+
+class Epoch(NamedTuple):
+    number: int
+    loss: float  # nats a pick
+    accuracy: float  # on the validation inputs with two or more triples
+
+
+class _Choice(NamedTuple):
+    """A point that one or more texts of an input reach, and how many take each triple next."""
+
+    graph: Graph
+    visited: list[bool]
+    last: list[bool]
+    counts: list[int]
+
+
+def train_planner(
+    train: Sequence[Example],
+    valid: Sequence[Case],
+    epochs: int,
+    seed: int,
+    on_epoch: Callable[[Epoch], None] = lambda epoch: None,
+) -> tuple[Planner, Epoch]:
+    """The planner as it was after the epoch that did best on `valid`, and that epoch."""
+    if not any(len(case.triples) > 1 for case in valid):
+        raise DorbError("no validation input has both a text and two or more triples")
+    choices = [choice for example in train for choice in _choices(example)]
+    if not choices:
+        raise DorbError("no training input has two or more triples and a text that mentions them")
+    words = sorted({word for choice in choices for node in choice.graph.words for word in node})
+
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        planner = Planner(words, PlanNetwork(len(words)))
+        optimizer = torch.optim.AdamW(
+            planner.network.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True
+        )
+        updates = epochs * math.ceil(len(choices) / BATCH_SIZE)
+        decay = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, updates)
+        best = planner, Epoch(0, math.inf, -math.inf)
+        for number in range(1, epochs + 1):
+            loss = _run_epoch(planner, choices, decay)
+            accuracy = order_accuracy(valid, planner.order([case.triples for case in valid]))
+            assert accuracy is not None
+            epoch = Epoch(number, loss, accuracy.planned)
+            on_epoch(epoch)
+            if epoch.accuracy >= best[1].accuracy:
+                best = copy.deepcopy(planner), epoch
+    return best
+
+
+def _choices(example: Example) -> list[_Choice]:
+    triples = example.extras["triples"]
+    if len(triples) < 2:
+        return []
+    picks: dict[tuple[frozenset[int], int], Counter[int]] = defaultdict(Counter)
+    for text in example.references:
+        order = stated_order(triples, text)
+        for step, pick in enumerate(order[: len(triples) - 1]):  # the last triple is no choice
+            picks[frozenset(order[:step]), order[step - 1] if step else -1][pick] += 1
+    graph, slots = Graph.of(triples), range(len(triples))
+    return [
+        _Choice(
+            graph,
+            [i in visited for i in slots],
+            [i == last for i in slots],
+            [counts[i] for i in slots],
+        )
+        for (visited, last), counts in picks.items()
+    ]
+
+
+def _run_epoch(
+    planner: Planner, choices: Sequence[_Choice], decay: torch.optim.lr_scheduler.LRScheduler
+) -> float:
+    total_loss = total_picks = 0.0
+    for indices in torch.randperm(len(choices)).split(BATCH_SIZE):
+        graphs, *columns = zip(*(choices[i] for i in indices.tolist()), strict=True)
+        batch = Batch.of(graphs, planner.vocabulary)
+        visited, last, counts = (_table(column, batch.slots) for column in columns)
+        log_probs = planner.network(batch, visited, last).log_softmax(1)
+        loss = -(log_probs.masked_fill(counts == 0, 0.0) * counts).sum()
+        decay.optimizer.zero_grad()
+        (loss / counts.sum()).backward()
+        decay.optimizer.step()
+        decay.step()
+        total_loss += loss.item()
+        total_picks += counts.sum().item()
+    return total_loss / total_picks
+
+
+def _table(rows: Sequence[Sequence[int]], slots: Tensor) -> Tensor:
+    values = torch.tensor([value for row in rows for value in row])
+    return values.new_zeros(slots.shape).masked_scatter(slots, values)
