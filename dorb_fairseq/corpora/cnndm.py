@@ -1,0 +1,97 @@
+"""CNN/DailyMail: news articles, each with the highlights that summarise it."""
+
+import hashlib
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from dorb_fairseq.corpora import Dropped
+from dorb_fairseq.corpora.cnndm_formats import Story, read_json_lines, read_line_files, read_story
+from dorb_fairseq.corpora.cnndm_sentences import split_sentences, with_full_stop
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.example import Example
+from dorb_fairseq.files import content_suffix, find_files, read_lines
+
+logger = logging.getLogger(__name__)
+
+_MAX_WARNINGS = 10  # for each reason, so that the corpus's empty articles hide nothing else
+_JSON_LINES = (".jsonl", ".ndjson", ".json")
+_ARCHIVES = (".tar", ".tgz", ".zip")
+
+
+def read_cnndm(paths: Sequence[Path], urls: Path | None = None) -> Iterator[Example | Dropped]:
+    """Reads stories, JSON Lines and `ARTICLES SUMMARIES` pairs in order, or the listed stories."""
+    for path in paths:
+        if not path.exists():
+            raise DorbError(f"{path}: No such file or directory")
+        if path.is_file() and content_suffix(path) in _ARCHIVES:
+            raise DorbError(f"{path} is an archive: unpack it and give the folder")
+    dropped = {"no article": 0, "no highlights": 0}
+    for story in map(read_story, _listed_files(paths, urls)) if urls else _read_stories(paths):
+        article = " ".join(_finished_lines(story.paragraphs))
+        summary = "\n".join(_finished_lines(story.highlights or []))
+        if article and (summary or story.highlights is None):
+            yield Example(article, [summary] if summary else [])
+            continue
+        reason = "no highlights" if article else "no article"
+        dropped[reason] += 1
+        if dropped[reason] <= _MAX_WARNINGS:
+            logger.warning("dropping %s: it has %s", story.name, reason)
+        yield Dropped(reason)
+    for reason, count in dropped.items():
+        if count > _MAX_WARNINGS:
+            logger.warning("dropped %d more with %s", count - _MAX_WARNINGS, reason)
+
+
+def lead(article: str, count: int = 3) -> str:
+    """The first sentences, one a line: the baseline that a news summariser has to beat."""
+    return "\n".join(split_sentences(article)[:count])
+
+
+def _finished_lines(texts: Iterable[str]) -> list[str]:
+    lines = (line.strip() for text in texts for line in text.replace("\r", "\n").split("\n"))
+    return [with_full_stop(line) for line in lines if line]
+
+
+def _read_stories(paths: Sequence[Path]) -> Iterator[Story]:
+    remaining = iter(paths)
+    for path in remaining:
+        if _holds_stories(path):
+            yield from map(read_story, find_files(path, ".story"))
+        elif content_suffix(path) in _JSON_LINES:
+            yield from read_json_lines(path)
+        elif len(paths) == 1:
+            yield from read_line_files([path])
+        else:
+            second = next(remaining, path)
+            if second == path or _holds_stories(second) or content_suffix(second) in _JSON_LINES:
+                raise DorbError(
+                    f"{path} has no file of summaries: give line files as ARTICLES SUMMARIES pairs"
+                )
+            yield from read_line_files([path, second])
+
+
+def _holds_stories(path: Path) -> bool:
+    return path.is_dir() or content_suffix(path) == ".story"
+
+
+def _listed_files(paths: Sequence[Path], urls: Path) -> list[Path]:
+    """The official splits are lists of URLs, and a story is named by the SHA-1 of its URL."""
+    files = {}
+    for path in paths:
+        if not _holds_stories(path):
+            raise DorbError(f"{urls} picks among .story files, and {path} is not one")
+        files |= {file.name.partition(".")[0].lower(): file for file in find_files(path, ".story")}
+    listed = []
+    for number, line in enumerate(read_lines(urls), 1):
+        if url := line.strip():
+            name = hashlib.sha1(url.encode(), usedforsecurity=False).hexdigest()
+            if name not in files:
+                raise DorbError(
+                    f"{urls}, line {number}: {name}.story, the story of {url}, "
+                    f"is not in {', '.join(map(str, paths[:3]))}{', ...' if paths[3:] else ''}"
+                )
+            listed.append(files[name])
+    if not listed:
+        raise DorbError(f"{urls} lists no URLs")
+    return listed

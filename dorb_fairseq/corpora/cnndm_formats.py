@@ -1,0 +1,88 @@
+"""The three layouts in which CNN/DailyMail is passed around."""
+
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from dorb_fairseq.corpora.cnndm_sentences import split_sentences
+from dorb_fairseq.corpora.parallel import read_parallel
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.example import Example
+from dorb_fairseq.files import read_lines
+
+logger = logging.getLogger(__name__)
+
+_SENTENCE_BREAK = re.compile(r"</?[st]>|<[nq]>|\n")
+
+
+class Story(NamedTuple):
+    """Texts may be blank. `highlights` is None where the user gave articles alone."""
+
+    name: str
+    paragraphs: Sequence[str]
+    highlights: Sequence[str] | None
+
+
+class _Record(msgspec.Struct):
+    article: str | list[str] | None
+    highlights: str | list[str] | None = None
+    id: str | int | None = None
+
+
+def read_story(path: Path) -> Story:
+    """An article, then each highlight under a line `@highlight`."""
+    paragraphs: list[str] = []
+    highlights: list[str] = []
+    section = paragraphs
+    for line in read_lines(path):
+        if line.strip().lower() == "@highlight":
+            section = highlights
+        else:
+            section.append(line)
+    return Story(str(path), paragraphs, highlights)
+
+
+def read_json_lines(path: Path) -> Iterator[Story]:
+    for number, line in enumerate(read_lines(path), 1):
+        if not line.strip():
+            continue
+        name = f"{path}, line {number}"
+        try:
+            record = msgspec.json.decode(line, type=_Record)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise DorbError(
+                f"{name} is not a JSON object with `article` and `highlights`: {error}"
+            ) from error
+        article, summary = record.article or [], record.highlights or []
+        yield Story(
+            name if record.id is None else f"{name} (id {record.id})",
+            [article] if isinstance(article, str) else article,
+            _split_summary(summary) if isinstance(summary, str) else summary,
+        )
+
+
+def read_line_files(paths: Sequence[Path]) -> Iterator[Story]:
+    """A file of articles and, if there is a second, their summaries."""
+    surplus = 0  # the characters that the articles have over the summaries
+    for number, pair in enumerate(read_parallel(paths, "source", "target"), 1):
+        assert isinstance(pair, Example)
+        summary = "".join(pair.references)
+        if number == 1 and pair.source.startswith('{"'):
+            raise DorbError(f"{paths[0]} looks like JSON Lines: end its name with .jsonl")
+        if pair.source.lower() == "@highlight":
+            raise DorbError(f"{paths[0]} looks like a story: end its name with .story")
+        surplus += len(pair.source) - len(summary)
+        name = f"line {number} of {' and '.join(map(str, paths))}"
+        yield Story(name, [pair.source], _split_summary(summary) if len(paths) > 1 else None)
+    if surplus < 0:
+        logger.warning("%s holds less text than %s: give the articles first", *paths)
+
+
+def _split_summary(text: str) -> list[str]:
+    """By the text's own marks, or else by its punctuation."""
+    marked = _SENTENCE_BREAK.split(text.strip())
+    return marked if len(marked) > 1 else split_sentences(text)

@@ -1,0 +1,50 @@
+"""Where the sentences of English news end, in raw or tokenised text."""
+
+import re
+from itertools import pairwise
+
+import regex
+
+_CLOSERS = "\"'’”»)]"
+_OPENERS = "\"'`‘“«(["
+_LOOSE_CLOSERS = ("''", "”", "’", ")", "-rrb-", "-RRB-")  # tokenised text sets them apart
+_ABBREVIATION = re.compile(
+    r"(?:(?:[^\W\d]\.)*[^\W\d]|mrs?|ms|dr|prof|st|mt|ft|jr|sr|sens?|reps?|gov|gen|lt|col|maj|capt"
+    r"|brig|cmdr|adm|sgt|cpl|pfc|pvt|spc|det|rev|vs|inc|corp|co|ltd|bros"
+    r"|jan|feb|aug|sept?|oct|nov|dec)\.",
+    re.IGNORECASE,
+)
+# See et al. also take a closing quote or bracket as the end of a sentence.
+_FINAL = regex.compile(r"""[\p{Sentence_Terminal}…'`"’”)」』）]""")
+
+
+def with_full_stop(text: str) -> str:
+    """Highlights and captions have none, and would run into the next sentence."""
+    return text if _FINAL.match(text[-1]) else f"{text}."
+
+
+def split_sentences(text: str) -> list[str]:
+    """An abbreviation never ends a sentence, so one that does is joined to the next."""
+    is_cased = not text.islower()
+    words = list(re.finditer(r"\S+", text))
+    sentences, start, ended = [], 0, False
+    for word, following in pairwise(words):
+        ended = _can_end(word[0]) or (ended and word[0] in _LOOSE_CLOSERS)
+        if ended and _can_start(following[0], word[0], is_cased):
+            sentences.append(text[start : word.end()].strip())
+            start = following.start()
+    return [*sentences, text[start:].strip()] if words else []
+
+
+def _can_end(word: str) -> bool:
+    bare = word.rstrip(_CLOSERS)
+    is_abbreviation = _ABBREVIATION.fullmatch(word.lstrip(_OPENERS).rpartition("-")[2])
+    return bare.endswith((".", "!", "?")) and not bare.endswith("..") and not is_abbreviation
+
+
+def _can_start(word: str, previous: str, is_cased: bool) -> bool:
+    if word in _LOOSE_CLOSERS or word[0] in ".,;:!?":
+        return False
+    if previous.lower() == "no." and word[0].isdigit():
+        return False
+    return not (is_cased and word.lstrip(_OPENERS)[:1].islower())
