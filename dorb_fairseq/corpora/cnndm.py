@@ -77,7 +77,7 @@ def _holds_stories(path: Path) -> bool:
 
 def _listed_files(paths: Sequence[Path], urls: Path) -> list[Path]:
     """The official splits are lists of URLs, and a story is named by the SHA-1 of its URL."""
-    files = {}
+    files: dict[str, Path] = {}
     for path in paths:
         if not _holds_stories(path):
             raise DorbError(f"{urls} picks among .story files, and {path} is not one")

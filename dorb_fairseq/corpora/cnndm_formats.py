@@ -47,6 +47,7 @@ def read_story(path: Path) -> Story:
 
 
 def read_json_lines(path: Path) -> Iterator[Story]:
+    record = None
     for number, line in enumerate(read_lines(path), 1):
         if not line.strip():
             continue
@@ -63,6 +64,8 @@ def read_json_lines(path: Path) -> Iterator[Story]:
             [article] if isinstance(article, str) else article,
             _split_summary(summary) if isinstance(summary, str) else summary,
         )
+    if record is None:
+        raise DorbError(f"{path} is empty")
 
 
 def read_line_files(paths: Sequence[Path]) -> Iterator[Story]:

@@ -119,6 +119,7 @@ def test_a_url_list_that_does_not_fit_is_refused(tmp_path, name, urls, message):
     ("files", "message"),
     [
         ({"a.jsonl": '\n{"text": "a"}'}, r"a\.jsonl, line 2 .*missing required field `article`"),
+        ({"a.jsonl": "\n"}, r"a\.jsonl is empty"),
         ({"a.json": "[\n]"}, r"a\.json, line 1 is not a JSON object"),
         ({"a.src": "a\nb", "a.tgt": "a"}, "differ in length"),
         ({"a.target": "a", "a.source": "a"}, "given as a source"),
