@@ -45,6 +45,14 @@ def add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--protocol", metavar="NAME", help="webnlg2017, coco, squad or cnndm")
     parser.add_argument(
+        "--learned",
+        nargs="?",
+        const="",
+        metavar="A:model=M,B",
+        help="add the protocol's columns that run a model, with any options: "
+        "qpp and qap for squad, entailment for webnlg2017",
+    )
+    parser.add_argument(
         "--subset", choices=["seen", "unseen"], help="the outputs cover only this part of WebNLG"
     )
     parser.add_argument("--lang", help="language of the outputs (default: that of --data, or en)")
@@ -65,7 +73,7 @@ def measure_files(paths: Sequence[Path], args: argparse.Namespace) -> dict[str, 
     else:
         lang = args.lang or "en"
         examples = read_reference_files(args.ref, language_of(lang))
-    metrics = Metrics(args.metrics, args.protocol, lang)
+    metrics = Metrics(args.metrics, args.protocol, lang, learned=args.learned)
     if args.subset is None:
         return metrics.measure(*read_runs(paths, examples))
     chosen = metrics.subsets(examples).get(args.subset)

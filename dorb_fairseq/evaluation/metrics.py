@@ -12,7 +12,7 @@ import numpy as np
 from dorb_fairseq import __version__
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.evaluation.checks import check_spaces, warn_of_mismatch
-from dorb_fairseq.evaluation.protocols import PROTOCOLS, Protocol
+from dorb_fairseq.evaluation.protocols import find_protocol
 from dorb_fairseq.example import Example
 from dorb_fairseq.rewards import Reward, load_reward
 from dorb_fairseq.rewards.base import MissingExtra
@@ -38,14 +38,22 @@ class Measurement:
 
 class Metrics:
     def __init__(
-        self, specs: str | None, protocol: str | None, lang: str, lang_flag: str = "--lang"
+        self,
+        specs: str | None,
+        protocol: str | None,
+        lang: str,
+        lang_flag: str = "--lang",
+        learned: str | None = None,
     ) -> None:
+        """`learned`, even if empty, adds the protocol's learned columns, with any options."""
         self._lang, self._lang_flag = language_of(lang), lang_flag
         self._protocol_name = protocol and protocol.lower()
-        self._protocol = _find_protocol(self._protocol_name, self._lang)
+        self._protocol = find_protocol(self._protocol_name, self._lang)
         self._rewards: dict[str, Reward] = {}
         self._ruled: set[str] = set()  # the names that the protocol defines
+        self._learned: set[str] = set()  # those of its learned columns
 
+        added = self._learned_specs(learned, is_whole_table=specs is None)
         wanted = self._protocol.table if specs is None and self._protocol else specs
         for spec in split_list(wanted or ""):
             try:
@@ -54,26 +62,36 @@ class Metrics:
                 if specs is not None:
                     raise
                 logger.warning("leaving out %s: %s", spec, error.__cause__ or error)
+        for spec in added:
+            self._add(spec)
         if not self._rewards:
             raise DorbError(f"name a --protocol, or --metrics from {', '.join(BUILT_IN)}")
+
+    def check_examples(self, examples: Sequence[Example]) -> None:
+        for reward in self._rewards.values():
+            reward.check_examples(examples)
 
     @sharing_tokens()
     def measure(
         self, runs: Sequence[Sequence[str]], examples: Sequence[Example]
     ) -> dict[str, Measurement]:
         """Each metric on all inputs, followed by the protocol's subsets, such as `bleu_seen`."""
+        self.check_examples(examples)  # before any metric takes its time
         check_spaces(self._rewards.values(), examples, self._lang_flag)
         for outputs in runs if self._rewards.keys() - self._ruled else ():
             warn_of_mismatch(outputs, examples)
         examples = _hide_unknown_words(examples)
         subsets = {"": np.ones(len(examples), dtype=bool)}
         subsets |= {f"_{name}": chosen for name, chosen in self.subsets(examples).items()}
-        normalised = self._normalise(runs, examples)
+        limit = self._protocol.max_references if self._protocol else None
+        counted = [replace(e, references=e.references[:limit]) for e in examples]
+        views = dict.fromkeys(self._learned, (runs, counted))
+        views |= dict.fromkeys(self._ruled, self._normalise(runs, counted))
         if "rouge_lsum" in self._rewards.keys() - self._ruled and "\n" not in "".join(runs[0]):
             logger.warning("rouge_lsum takes each output as one sentence: see --protocol cnndm")
         measurements = {}
         for name, reward in self._rewards.items():
-            texts, inputs = normalised if name in self._ruled else (runs, examples)
+            texts, inputs = views.get(name, (runs, examples))
             statistics = np.stack([reward.statistics(outputs, inputs) for outputs in texts])
             references = np.array([len(example.references) for example in inputs])
             for suffix, chosen in subsets.items():
@@ -92,6 +110,19 @@ class Metrics:
         masks = self._protocol.subsets(examples) if self._protocol else {}
         return {name: chosen for name, chosen in masks.items() if chosen.any()}
 
+    def _learned_specs(self, choices: str | None, is_whole_table: bool) -> list[str]:
+        if not (self._protocol and self._protocol.learned):
+            if choices is not None:
+                raise DorbError(
+                    "--learned needs --protocol squad or webnlg2017; "
+                    "otherwise name a learned metric in --metrics"
+                )
+            return []
+        if choices is None and is_whole_table:
+            columns = " and ".join(self._protocol.learned)
+            logger.warning("leaving out %s: add --learned to fetch and run the models", columns)
+        return [] if choices is None else self._protocol.learned_specs(choices)
+
     def _add(self, spec: str) -> None:
         parsed = parse_spec(spec)
         name = None if parsed.location else parsed.name.lower()
@@ -105,6 +136,11 @@ class Metrics:
             reward = self._protocol.definitions[name]()
             reward.name = name
             self._ruled.add(name)
+        elif name and self._protocol and name in self._protocol.learned:
+            defaults = self._protocol.learned[name].items()
+            spec += "".join(f":{key}={x}" for key, x in defaults if key not in parsed.options)
+            reward = load_reward(spec, self._lang)
+            self._learned.add(reward.name)
         else:
             reward = load_reward(spec, self._lang)
         if reward.name in self._rewards:
@@ -117,7 +153,7 @@ class Metrics:
         protocol = self._protocol
         if not (protocol and self._ruled):
             return runs, examples
-        kept = [example.references[: protocol.max_references] for example in examples]
+        kept = [example.references for example in examples]
         references = iter(protocol.normalise_references(list(chain.from_iterable(kept))))
         inputs = [
             replace(example, references=list(islice(references, len(texts))))
@@ -127,8 +163,9 @@ class Metrics:
 
     def _sign(self, reward: Reward, references: np.ndarray) -> str:
         fewest, most = references.min(), references.max()
+        is_ruled = reward.name in self._ruled | self._learned
         parts = [
-            f"protocol:{self._protocol_name if reward.name in self._ruled else 'none'}",
+            f"protocol:{self._protocol_name if is_ruled else 'none'}",
             f"inputs:{len(references)}",
             f"nrefs:{most}" if fewest == most else f"nrefs:{fewest}-{most}",
             f"lang:{self._lang}",
@@ -144,15 +181,3 @@ def _hide_unknown_words(examples: Sequence[Example]) -> Sequence[Example]:
     logger.warning("the references hold <unk>, which matches nothing: raw ones would be better")
     hide = partial(re.sub, "<<unk>>|<unk>", UNKNOWN_IN_REFERENCE)
     return [replace(e, references=list(map(hide, e.references))) for e in examples]
-
-
-def _find_protocol(name: str | None, lang: str) -> Protocol | None:
-    if name is None:
-        return None
-    if name not in PROTOCOLS:
-        raise DorbError(describe_unknown("protocol", name, PROTOCOLS))
-    if lang != "en":
-        raise DorbError(
-            f"the protocol {name} is for English, not {lang}: name --metrics without it"
-        )
-    return PROTOCOLS[name]

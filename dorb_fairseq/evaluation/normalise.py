@@ -6,14 +6,11 @@ from itertools import pairwise
 
 from unidecode import unidecode
 
-from dorb_fairseq.rewards.ptb import ABBREVIATION, caption_words, ptb_tokens
+from dorb_fairseq.rewards.ptb import caption_words, ptb_tokens
 
 _WEBNLG_TOKEN = re.compile(r"\w+|\S")
 _TOKENISED_END = re.compile(r" [^\w\s]+\s*$")
 _CLINGING_PUNCTUATION = re.compile(r"[^\W\d](?:[,;:] |'s\b)")
-SENTENCE_MARK = re.compile(r"</?[st]>|<[nq]>")
-_POSSIBLE_BREAK = re.compile(r"""[.!?]+(?:["'”’)]+| '+(?= ))?\s+""")
-_ABBREVIATION = re.compile(rf"""["'“‘(]?{ABBREVIATION}""")
 
 
 def webnlg_output(text: str) -> str:
@@ -37,16 +34,3 @@ def question(text: str) -> str:
         and not _CLINGING_PUNCTUATION.search(text)
     )
     return text.strip() if is_tokenised else " ".join(ptb_tokens(text)).lower()
-
-
-def sentence_lines(text: str) -> str:
-    """A sentence a line, by the text's own marks or else by its punctuation."""
-    text = text.strip()
-    if "\n" in text or SENTENCE_MARK.search(text):
-        return SENTENCE_MARK.sub("\n", text)
-
-    def end_sentence(match: re.Match[str]) -> str:
-        word = text[text.rfind(" ", 0, match.start()) + 1 : match.end()].rstrip()
-        return match[0] if _ABBREVIATION.fullmatch(word) else f"{match[0]}\n"
-
-    return _POSSIBLE_BREAK.sub(end_sentence, text)

@@ -2,15 +2,19 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
+from dorb_fairseq.errors import DorbError
 from dorb_fairseq.evaluation import normalise
 from dorb_fairseq.evaluation.variants import CocoBleu, CocoRougeL, MultiBleu
 from dorb_fairseq.example import Example
 from dorb_fairseq.rewards import Reward, load_reward
+from dorb_fairseq.rewards.loading import describe_unknown
+from dorb_fairseq.rewards.sentences import sentence_lines
+from dorb_fairseq.rewards.spec import parse_spec, split_list
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +37,21 @@ class Protocol:
     max_references: int | None = None
     # The parts reported beside the whole, as masks over the inputs.
     subsets: Callable[[Sequence[Example]], dict[str, np.ndarray]] = lambda examples: {}
+    # The table's columns that run a model, and so only on request, with their default options.
+    # They read the texts as they are, but no more than `max_references`.
+    learned: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
+
+    def learned_specs(self, choices: str) -> list[str]:
+        """Every learned column, with the options that `choices` gives it, as in `qpp:model=DIR`."""
+        specs: dict[str, list[str]] = {name: [] for name in self.learned}
+        for spec in split_list(choices):
+            if (name := parse_spec(spec).name.lower()) not in specs:
+                raise DorbError(
+                    f"--learned takes options for {' and '.join(specs)}, as in "
+                    f"{next(iter(specs))}:model=NAME_OR_FOLDER; put {spec!r} in --metrics"
+                )
+            specs[name].append(spec)
+        return [spec for name, own in specs.items() for spec in own or [name]]
 
 
 def _each(function: Callable[[str], str]) -> Normaliser:
@@ -69,6 +88,7 @@ PROTOCOLS = {
         _each(normalise.webnlg_reference),
         max_references=_WEBNLG_REFERENCES,
         subsets=_seen_and_unseen,
+        learned={"entailment": {"cap": False}},
     ),
     "coco": Protocol(
         "bleu_1,bleu_2,bleu_3,bleu_4,meteor,rouge_l,cider",
@@ -82,6 +102,7 @@ PROTOCOLS = {
         _each(normalise.question),
         _each(normalise.question),
         max_references=1,
+        learned={"qpp": {}, "qap": {}},
     ),
     "cnndm": Protocol(
         "rouge_1,rouge_2,rouge_lsum",
@@ -91,7 +112,19 @@ PROTOCOLS = {
             rouge_l="rouge_lsum:stem=true",  # what papers on this corpus call ROUGE-L
             rouge_lsum="rouge_lsum:stem=true",
         ),
-        _each(normalise.sentence_lines),
-        _each(normalise.sentence_lines),
+        _each(sentence_lines),
+        _each(sentence_lines),
     ),
 }
+
+
+def find_protocol(name: str | None, lang: str) -> Protocol | None:
+    if name is None:
+        return None
+    if name not in PROTOCOLS:
+        raise DorbError(describe_unknown("protocol", name, PROTOCOLS))
+    if lang != "en":
+        raise DorbError(
+            f"the protocol {name} is for English, not {lang}: name --metrics without it"
+        )
+    return PROTOCOLS[name]

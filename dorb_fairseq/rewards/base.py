@@ -33,12 +33,23 @@ class Reward(ABC):
 
     def statistics(self, hypotheses: Sequence[str], examples: Sequence[Example]) -> np.ndarray:
         """One row for each output, [N, S] float64. Rows add up across batches and processes."""
-        problem = _find_problem(hypotheses, examples, self.needs_references)
-        if problem:
+        if problem := _find_problem(hypotheses, examples):
             raise DorbError(f"reward {self.name}: {problem}")
+        self.check_examples(examples)
         if len(hypotheses) == 0:
             return np.zeros((0, self.num_statistics))
         return self._measure(hypotheses, examples).astype(np.float64, copy=False)
+
+    def check_examples(self, examples: Sequence[Example]) -> None:
+        """Raises DorbError if one of them lacks what this reward reads."""
+        # Rollouts repeat one object many times.
+        for index in dict(zip(map(id, examples), range(len(examples)), strict=True)).values():
+            example = examples[index]
+            problem = _malformed(example, index, self.needs_references)
+            if not problem and (lack := self._example_problem(example)):
+                problem = f"example {index} {lack}"
+            if problem:
+                raise DorbError(f"reward {self.name}: {problem}")
 
     def corpus_score(self, totals: np.ndarray) -> float:
         """The score of a corpus, from the sum [S] of its statistics."""
@@ -53,6 +64,10 @@ class Reward(ABC):
     def reported_scores(self, totals: np.ndarray) -> np.ndarray:
         """The scores [C] of many corpora [C, S], as papers print them."""
         return 100 * self._corpus_scores(totals)
+
+    def _example_problem(self, example: Example) -> str | None:
+        """What keeps this reward from using an example, worded to follow "example 3"."""
+        return None
 
     @abstractmethod
     def _measure(self, hypotheses: Sequence[str], examples: Sequence[Example]) -> np.ndarray:
@@ -87,9 +102,7 @@ def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
     return numerator / np.where(denominator == 0, np.inf, denominator)
 
 
-def _find_problem(
-    hypotheses: Sequence[str], examples: Sequence[Example], needs_references: bool
-) -> str | None:
+def _find_problem(hypotheses: Sequence[str], examples: Sequence[Example]) -> str | None:
     if isinstance(hypotheses, str) or isinstance(examples, Example):
         return "give a list of outputs and a list of examples, even for one output"
     if len(hypotheses) != len(examples):
@@ -97,21 +110,22 @@ def _find_problem(
     for index, hypothesis in enumerate(hypotheses):
         if not isinstance(hypothesis, str):
             return f"output {index} is {reprlib.repr(hypothesis)}, not a string"
-    # Rollouts repeat one object many times.
-    for index in dict(zip(map(id, examples), range(len(examples)), strict=True)).values():
-        example = examples[index]
-        if not isinstance(example, Example):
-            return f"example {index} is {reprlib.repr(example)}, not an Example"
-        references = example.references
-        if (
-            isinstance(references, str)
-            or not isinstance(references, Sequence | np.ndarray)
-            or not all(isinstance(reference, str) for reference in references)
-        ):
-            return (
-                f"the references of example {index} must be a list of strings, "
-                f"not {reprlib.repr(references)}"
-            )
-        if needs_references and len(references) == 0:
-            return f"example {index} has no references"
+    return None
+
+
+def _malformed(example: Example, index: int, needs_references: bool) -> str | None:
+    if not isinstance(example, Example):
+        return f"example {index} is {reprlib.repr(example)}, not an Example"
+    references = example.references
+    if (
+        isinstance(references, str)
+        or not isinstance(references, Sequence | np.ndarray)
+        or not all(isinstance(reference, str) for reference in references)
+    ):
+        return (
+            f"the references of example {index} must be a list of strings, "
+            f"not {reprlib.repr(references)}"
+        )
+    if needs_references and len(references) == 0:
+        return f"example {index} has no references"
     return None

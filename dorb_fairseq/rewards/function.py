@@ -27,19 +27,23 @@ def load_function(location: str, name: str) -> Callable[..., Any]:
     return function
 
 
-class FunctionReward(MeanReward):
-    """Calls `function(hypotheses, examples, **options)`, and insists on one finite number each."""
+class OwnReward(MeanReward):
+    """Whether it needs references, and what scale it has, are the user's own affair."""
 
     needs_references = False
+
+    def reported_scores(self, totals: np.ndarray) -> np.ndarray:
+        return self._corpus_scores(totals)
+
+
+class FunctionReward(OwnReward):
+    """Calls `function(hypotheses, examples, **options)`."""
 
     def __init__(self, name: str, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
         self.name = name
         self._function = function
         self._options = options
         self.settings = "|".join(f"{key}:{value}" for key, value in options.items())
-
-    def reported_scores(self, totals: np.ndarray) -> np.ndarray:
-        return self._corpus_scores(totals)  # Its scale is the user's own.
 
     def _score(self, hypotheses: Sequence[str], examples: Sequence[Example]) -> np.ndarray:
         try:
@@ -50,24 +54,29 @@ class FunctionReward(MeanReward):
                 f"reward {self.name} raised {_describe(error)}, on {len(hypotheses)} outputs "
                 f"of which the first is {_excerpt(hypotheses[0])}"
             ) from error
-        scores = _to_python(result)
-        if not isinstance(scores, list | tuple):
+        return checked_scores(self.name, result, hypotheses)
+
+
+def checked_scores(name: str, result: Any, hypotheses: Sequence[str]) -> np.ndarray:
+    """Insists on one finite number for each output."""
+    scores = _to_python(result)
+    if not isinstance(scores, list | tuple):
+        raise DorbError(
+            f"reward {name} returned {reprlib.repr(scores)}; it must return a list "
+            f"with one number for each of the {len(hypotheses)} outputs"
+        )
+    if len(scores) != len(hypotheses):
+        raise DorbError(
+            f"reward {name} returned {len(scores)} scores for {len(hypotheses)} outputs"
+        )
+    scores = [_to_python(score) for score in scores]
+    for index, score in enumerate(scores):
+        if not isinstance(score, numbers.Real) or not math.isfinite(score):
             raise DorbError(
-                f"reward {self.name} returned {reprlib.repr(scores)}; it must return a list "
-                f"with one number for each of the {len(hypotheses)} outputs"
+                f"reward {name} returned {reprlib.repr(score)}, not a finite number, "
+                f"for output {index}: {_excerpt(hypotheses[index])}"
             )
-        if len(scores) != len(hypotheses):
-            raise DorbError(
-                f"reward {self.name} returned {len(scores)} scores for {len(hypotheses)} outputs"
-            )
-        scores = [_to_python(score) for score in scores]
-        for index, score in enumerate(scores):
-            if not isinstance(score, numbers.Real) or not math.isfinite(score):
-                raise DorbError(
-                    f"reward {self.name} returned {reprlib.repr(score)}, not a finite number, "
-                    f"for output {index}: {_excerpt(hypotheses[index])}"
-                )
-        return np.array(scores, dtype=np.float64)
+    return np.array(scores, dtype=np.float64)
 
 
 def _to_python(value: Any) -> Any:

@@ -30,18 +30,18 @@ class Length(MeanReward):
         self.settings = "" if self.needs_references else f"min:{self._low:g}|max:{self._high:g}"
 
     def _score(self, hypotheses: Sequence[str], examples: Sequence[Example]) -> np.ndarray:
-        lengths = _count_words(hypotheses)
+        lengths = count_words(hypotheses)
         low, high = self._low, self._high
         if self.needs_references:
             texts, groups, references = group_by_references([], examples)
-            counts = _count_words(texts)
+            counts = count_words(texts)
             low = (1 - _SLACK) * np.minimum.reduceat(counts, references[:-1])[groups]
             high = (1 + _SLACK) * np.maximum.reduceat(counts, references[:-1])[groups]
         too_short, too_long = lengths / np.maximum(low, 1), high / np.maximum(lengths, 1)
         return np.minimum(np.minimum(too_short, too_long), 1)
 
 
-def _count_words(texts: Sequence[str]) -> np.ndarray:
+def count_words(texts: Sequence[str]) -> np.ndarray:
     return np.array(
         [len(text.split() if text.isascii() else _WORD.findall(text)) for text in texts]
     )

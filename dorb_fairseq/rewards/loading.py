@@ -13,7 +13,7 @@ from dorb_fairseq.rewards.function import FunctionReward, load_function
 from dorb_fairseq.rewards.spec import Spec, parse_spec, split_list
 
 # Name: module, class, and what the class takes after the language. Its keyword-only parameters
-# are the reward's options. Modules are imported on use, as numba and sacreBLEU are slow to load.
+# are the reward's options. Modules are imported on use, as numba, sacreBLEU and torch are slow.
 BUILT_IN: dict[str, tuple[str, str, tuple[int, ...]]] = {
     "bleu": ("bleu", "Bleu", (4,)),
     **{f"bleu_{order}": ("bleu", "Bleu", (order,)) for order in (1, 2, 3, 4)},
@@ -26,6 +26,12 @@ BUILT_IN: dict[str, tuple[str, str, tuple[int, ...]]] = {
     "meteor": ("meteor", "Meteor", ()),
     "qbleu": ("qbleu", "QBleu", ()),
     "length": ("length", "Length", ()),
+    "entailment": ("learned.entailment", "Entailment", ()),
+    "faithfulness": ("learned.faithfulness", "Faithfulness", ()),
+    "qpp": ("learned.qpp", "Qpp", ()),
+    "qap": ("learned.qap", "Qap", ()),
+    "bertscore": ("learned.bertscore", "BertScore", ()),
+    "command": ("command", "Command", ()),
 }
 # Of the languages that change a score.
 _LONG_CODES = {"eng": "en", "zho": "zh", "cmn": "zh", "jpn": "ja", "kor": "ko"}
@@ -125,6 +131,8 @@ def _check_types(reward_class: type, options: Mapping[str, Any]) -> None:
             fits, wanted = type(value) in (int, float), "a number"
         elif kind is bool:
             fits, wanted = value in (True, False), "true or false"
+        elif isinstance(1, kind):
+            fits, wanted = type(value) is int, "a whole number"
         else:
             fits, wanted = isinstance(value, str), "text"
         if not fits:

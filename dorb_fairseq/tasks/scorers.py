@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -27,10 +28,17 @@ def announce_batch(examples: Iterable[Example]) -> None:
     _unscored_rows.extend(examples)
 
 
+@dataclass
+class RewardScorerConfig(ScorerConfig):
+    scoring_options: str = field(
+        default="", metadata={"help": "the metric's options, such as model=DIR:device=cpu"}
+    )
+
+
 class RewardScorer(BaseScorer):
     metric: ClassVar[str]
 
-    def __init__(self, cfg: ScorerConfig) -> None:
+    def __init__(self, cfg: RewardScorerConfig) -> None:
         super().__init__(cfg)
         announce_batch([])
         self._examples: list[Example] = []
@@ -41,9 +49,11 @@ class RewardScorer(BaseScorer):
         decoded = Example("", [ref])
         self._examples.append(_unscored_rows.popleft() if _unscored_rows else decoded)
         self.pred.append(pred)
+        if len(self.pred) == 1:  # rather than after decoding everything
+            self._metrics.check_examples(self._examples)
 
     def score(self) -> float:
-        return self._measure()[self.metric].scores()[0]
+        return next(iter(self._measure().values())).scores()[0]
 
     def result_string(self) -> str:
         measurements = self._measure().items()
@@ -54,7 +64,9 @@ class RewardScorer(BaseScorer):
     def _load_metrics(self) -> "Metrics":
         from dorb_fairseq.evaluation.metrics import Metrics  # numba is slow to load
 
-        return Metrics(self.metric, self.cfg.scoring_protocol, self._lang or "en", "--scoring-lang")
+        options = self.cfg.scoring_options.strip().removeprefix(":")
+        spec = f"{self.metric}:{options}" if options else self.metric
+        return Metrics(spec, self.cfg.scoring_protocol, self._lang or "en", "--scoring-lang")
 
     def _measure(self) -> dict[str, "Measurement"]:
         check_outputs(self.pred, self._examples, "the generated text")
@@ -74,4 +86,4 @@ def _target_language(cfg: ScorerConfig) -> str | None:
 for _name in BUILT_IN:
     # fairseq wants a class of its own, with a name of its own, for each scorer.
     _scorer = type(f"RewardScorer_{_name}", (RewardScorer,), {"metric": _name})
-    register_scorer(f"dorb_{_name}", dataclass=ScorerConfig)(_scorer)
+    register_scorer(f"dorb_{_name}", dataclass=RewardScorerConfig)(_scorer)

@@ -13,6 +13,7 @@ from dorb_fairseq.evaluation import normalise
 from dorb_fairseq.evaluation.metrics import Metrics
 from dorb_fairseq.files import read_lines
 from dorb_fairseq.rewards import Example
+from dorb_fairseq.rewards.sentences import sentence_lines
 
 BLEUS = "bleu_1,bleu_2,bleu_3,bleu_4"
 
@@ -138,7 +139,7 @@ def test_squad_tokenises_and_keeps_one_reference_but_leaves_q_bleu_its_capitals(
     ],
 )
 def test_cnndm_finds_sentences(text, sentences):
-    lines = map(str.strip, normalise.sentence_lines(text).split("\n"))
+    lines = map(str.strip, sentence_lines(text).split("\n"))
     assert list(filter(None, lines)) == sentences
 
 

@@ -1,0 +1,1 @@
+"""Rewards that ask a frozen Hugging Face model. Only these need torch."""

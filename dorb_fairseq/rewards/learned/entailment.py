@@ -1,0 +1,35 @@
+"""The entailment score of Pasunuru and Bansal (2018)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dorb_fairseq.example import Example
+from dorb_fairseq.rewards.learned.base import references_of
+from dorb_fairseq.rewards.learned.classifier import InferenceClassifier
+from dorb_fairseq.rewards.length import count_words
+
+
+@dataclass(eq=False, kw_only=True)
+class Entailment(InferenceClassifier):
+    """`p(the reference entails the output) * output words / reference words`, at its best.
+
+    The ratio keeps a short output, which is easily entailed, from winning. `cap` stops it at 1.
+    """
+
+    cap: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.settings += f"|cap:{'yes' if self.cap else 'no'}"
+
+    def _score_texts(self, outputs: Sequence[str], examples: Sequence[Example]) -> Sequence[float]:
+        probabilities = self._ask_references(outputs, examples)
+        scores = []
+        for entailed, words, example in zip(
+            probabilities, count_words(outputs), examples, strict=True
+        ):
+            ratios = words / count_words(references_of(example))
+            scores.append(max(entailed * np.minimum(ratios, 1 if self.cap else np.inf), default=0))
+        return scores
