@@ -1,8 +1,13 @@
 """What the papers' models share as fairseq sees them."""
 
+from dataclasses import fields
 from typing import Any
 
-from fairseq.models import FairseqEncoderDecoderModel, register_model_architecture
+from fairseq.models import (
+    MODEL_DATACLASS_REGISTRY,
+    FairseqEncoderDecoderModel,
+    register_model_architecture,
+)
 from torch import Tensor
 
 from dorb_fairseq.errors import DorbError
@@ -32,5 +37,7 @@ def register_preset(model: str, name: str, **defaults: Any) -> None:
 
     @register_model_architecture(model, name)
     def fill_in(args: Any) -> None:
-        for key, default in defaults.items():
+        own = {entry.name: entry.default for entry in fields(MODEL_DATACLASS_REGISTRY[model])}
+        del own["_name"]
+        for key, default in (own | defaults).items():
             setattr(args, key, getattr(args, key, default))
