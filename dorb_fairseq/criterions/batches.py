@@ -43,7 +43,14 @@ class BatchReader:
         self._target_pieces = self._spell(self.dictionary)
         self._fill_slots = getattr(task, "fill_slots", lambda pieces, example: pieces)
 
-    def policy(self, model: Any, batch: Batch, generator: torch.Generator | None = None) -> Policy:
+    def policy(
+        self,
+        model: Any,
+        batch: Batch,
+        generator: torch.Generator | None = None,
+        given: Tensor | int = 0,
+    ) -> Policy:
+        """Outputs open with the first `given` [B] tokens of their references."""
         net_input, references = batch["net_input"], batch.get("target")
         if references is None or "prev_output_tokens" not in net_input:
             raise DorbError("this criterion needs an autoregressive task with target sentences")
@@ -53,6 +60,7 @@ class BatchReader:
             limits=self._length_limits(batch).clamp(max=int(model.max_decoder_positions()) - 1),
             pad=self.dictionary.pad(),
             controls=self._controls.to(references.device),
+            given=given,
         )
         return Policy(model, net_input, rules, generator, tuned=self._cfg.sampler == "auto")
 

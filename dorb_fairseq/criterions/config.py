@@ -1,4 +1,4 @@
-"""Every criterion flag. `scst`, `dorb` and `apdc` are three sets of defaults for them."""
+"""Every criterion flag. Each criterion is a set of defaults for them."""
 
 import math
 from dataclasses import dataclass, field, fields
@@ -10,8 +10,10 @@ from fairseq.criterions.label_smoothed_cross_entropy import (
 from fairseq.dataclass import ChoiceEnum
 
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.objectives.prior import REFERENCE_SHARE, SHARE_RANGE
 
-ADVANTAGES: Any = ChoiceEnum(["greedy", "leave_one_out", "rollout"])
+ADVANTAGES: Any = ChoiceEnum(["greedy", "leave_one_out", "rollout", "shaped", "learned"])
+SMOOTHINGS: Any = ChoiceEnum(["exp", "add_one"])
 FEEDBACKS: Any = ChoiceEnum(["level", "gain"])
 PRIORS: Any = ChoiceEnum(["none", "fixed", "adaptive"])
 CONTEXTS: Any = ChoiceEnum(["reference", "sample"])
@@ -31,6 +33,7 @@ class ScstConfig(LabelSmoothedCrossEntropyCriterionConfig):
         "bleu", "comma-separated rewards, each NAME or FILE.py:function, then any :option=value"
     )
     reward_lang: Optional[str] = _flag(None, "language of the outputs; by default the task's")
+    bleu_smoothing: SMOOTHINGS = _flag("exp", "how BLEU rewards smooth one sentence's counts")
     reward_schedule: str = _flag("weighted", "sm, hm, alternate, random, weighted or FILE.py:Class")
     reward_weights: Optional[str] = _flag(
         None, "comma-separated weights for the weighted schedule; by default the mean"
@@ -73,9 +76,17 @@ class ScstConfig(LabelSmoothedCrossEntropyCriterionConfig):
         None, "temperature of the prior; by default set from --prior-reference-share", 1e-6
     )
     prior_reference_share: float = _flag(
-        0.9, "median share of the prior that the reference token keeps", 1e-3, 0.9999
+        REFERENCE_SHARE, "median share of the prior that the reference token keeps", *SHARE_RANGE
     )
     prior_context: CONTEXTS = _flag("reference", "the prefixes on which the KL term is taken")
+    transport_weight: float = _flag(0.0, "weight of the optimal-transport distance (OTRL)", 0)
+    mixer_step: int = _flag(
+        0, "tokens that MIXER's reference prefix gives up at each stage; 0 for no prefix", 0
+    )
+    mixer_interval: int = _flag(50, "updates in a stage of MIXER", 1)
+    mixer_length: Optional[int] = _flag(
+        None, "the length that the prefix shrinks from; by default each reference's own", 1
+    )
 
 
 def _with_default(name: str, default: Any) -> Any:
@@ -97,12 +108,34 @@ class ApdcConfig(ScstConfig):
     prior: PRIORS = _with_default("prior", "adaptive")
 
 
+@dataclass
+class MixerConfig(ScstConfig):
+    advantage: ADVANTAGES = _with_default("advantage", "learned")
+    mixer_step: int = _with_default("mixer_step", 3)
+
+
+@dataclass
+class Rl4nmtConfig(ScstConfig):
+    bleu_smoothing: SMOOTHINGS = _with_default("bleu_smoothing", "add_one")
+    advantage: ADVANTAGES = _with_default("advantage", "shaped")
+    mle_weight: float = _with_default("mle_weight", 0.3)
+
+
+@dataclass
+class OtrlConfig(ScstConfig):
+    transport_weight: float = _with_default("transport_weight", 0.1)
+
+
 def flag_name(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
 def sample_count(cfg: ScstConfig) -> int:
     return cfg.samples or (4 if cfg.advantage == "leave_one_out" else 1)
+
+
+def needs_embeddings(cfg: ScstConfig) -> bool:
+    return cfg.prior != "none" or cfg.transport_weight > 0
 
 
 def check(cfg: ScstConfig) -> None:
@@ -120,8 +153,10 @@ def check(cfg: ScstConfig) -> None:
         ("reward_weights", cfg.reward_schedule == "weighted", "--reward-schedule weighted"),
         ("rollouts", cfg.advantage == "rollout", "--advantage rollout"),
         ("rollout_stride", cfg.advantage == "rollout", "--advantage rollout"),
-        ("prior_embeddings", cfg.prior != "none", "--prior fixed or adaptive"),
+        ("prior_embeddings", needs_embeddings(cfg), "a --prior or --transport-weight"),
         ("prior_temperature", cfg.prior != "none", "--prior fixed or adaptive"),
+        ("mixer_interval", cfg.mixer_step > 0, "--mixer-step"),
+        ("mixer_length", cfg.mixer_step > 0, "--mixer-step"),
     ):
         if not is_used and getattr(cfg, name) != getattr(ScstConfig, name):
             raise DorbError(f"{flag_name(name)} has no effect without {condition}")

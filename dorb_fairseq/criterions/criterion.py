@@ -9,12 +9,13 @@ from fairseq.models.nat import FairseqNATModel
 from omegaconf import OmegaConf
 from torch import Tensor
 
-from dorb_fairseq.criterions import meters, ranks
+from dorb_fairseq.criterions import config, meters, ranks
 from dorb_fairseq.criterions.batches import Batch, BatchReader
-from dorb_fairseq.criterions.config import ApdcConfig, DorbConfig, ScstConfig, check
+from dorb_fairseq.criterions.config import ScstConfig, check
+from dorb_fairseq.criterions.references import Sums, read_references
 from dorb_fairseq.criterions.reward_set import RewardSet
 from dorb_fairseq.criterions.run import Run
-from dorb_fairseq.criterions.update import Sums, Update
+from dorb_fairseq.criterions.update import Update
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.rewards.spec import split_list
 from dorb_fairseq.schedules import Settings
@@ -60,14 +61,15 @@ class PolicyGradientCriterion(FairseqCriterion):
 
     def forward(self, model: Any, sample: Batch, reduce: bool = True) -> tuple[Tensor, int, Sums]:
         if self.training and torch.is_grad_enabled():
-            weights = self.curriculum.weights(self.run.updates if self.run else 0)
+            updates = self.run.updates if self.run else 0
+            weights = self.curriculum.weights(updates)
             rewards = {self.rewards.by_name[name]: weight for name, weight in weights.items()}
             # The trainer seeds torch by the update, alike on every rank.
             generator = torch.Generator().manual_seed(int(torch.randint(2**31, ())) + ranks.rank())
-            loss, sums = self.update(model, sample, rewards, generator)
+            loss, sums = self.update(model, sample, rewards, generator, updates)
         else:
-            loss, sums = self.update.cross_entropy(self.update.read_references(model, sample))
-            sums |= self.rewards.measure(model, sample)
+            reading = read_references(self.cfg, model, sample, self.padding_idx)
+            loss, sums = reading.losses.sum(), reading.sums | self.rewards.measure(model, sample)
 
         # From the references alone: dividing by a sampled length would bias the gradient.
         sentences, tokens = len(sample["target"]), sample["ntokens"]
@@ -102,19 +104,34 @@ class PolicyGradientCriterion(FairseqCriterion):
             )
 
 
-@register_criterion("scst", dataclass=ScstConfig)
+@register_criterion("scst", dataclass=config.ScstConfig)
 class ScstCriterion(PolicyGradientCriterion):
     """Self-critical sequence training: one reward, against the greedy output's."""
 
 
-@register_criterion("dorb", dataclass=DorbConfig)
+@register_criterion("dorb", dataclass=config.DorbConfig)
 class DorbCriterion(PolicyGradientCriterion):
     """A bandit chooses among several rewards."""
 
 
-@register_criterion("apdc", dataclass=ApdcConfig)
+@register_criterion("apdc", dataclass=config.ApdcConfig)
 class ApdcCriterion(PolicyGradientCriterion):
     """Rollout advantages and the adaptive embedding prior."""
+
+
+@register_criterion("mixer", dataclass=config.MixerConfig)
+class MixerCriterion(PolicyGradientCriterion):
+    """Cross-entropy on a shrinking reference prefix, and a learned baseline on the rest."""
+
+
+@register_criterion("rl4nmt", dataclass=config.Rl4nmtConfig)
+class Rl4nmtCriterion(PolicyGradientCriterion):
+    """Shaped, add-one smoothed BLEU, mixed with cross-entropy."""
+
+
+@register_criterion("otrl", dataclass=config.OtrlConfig)
+class OtrlCriterion(PolicyGradientCriterion):
+    """SCST plus the optimal-transport distance to the reference's embeddings."""
 
 
 def _other_flag(cfg: Any, path: str, default: Any = None) -> Any:

@@ -1,4 +1,4 @@
-"""The four moments at which fairseq does not call a criterion, and ours need it to.
+"""The five moments at which fairseq does not call a criterion, and ours need it to.
 
 Without them a bandit would reset on resume, and could not tell an update from one of the several
 forward passes that make it. Other criteria are left as they are.
@@ -50,10 +50,19 @@ def _count_update(step: Method, trainer: Any, *args: Any, **kwargs: Any) -> Any:
     criterion = _ours(trainer.get_criterion())
     if not (criterion and criterion.run):
         return step(trainer, *args, **kwargs)
+    criterion.update.explorer.baseline.begin_update()
     with criterion.update.stopwatch("gradient"):
         logged = step(trainer, *args, **kwargs)
     criterion.run.advance_to(trainer.get_num_updates())
     return logged
+
+
+@_around(Trainer, "_prepare_sample")
+def _note_filler(prepare: Method, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+    batch, is_filler = prepare(trainer, *args, **kwargs)
+    if criterion := _ours(trainer.get_criterion()):
+        criterion.update.explorer.baseline.is_batch_filler = is_filler
+    return batch, is_filler
 
 
 @_around(Trainer, "state_dict")

@@ -18,7 +18,11 @@ _LOSSES = {
     "rl_loss": "sample_size",
     "prior_kl": "sample_size",
 }
-_SAMPLE_MEANS = ("sample_reward", "baseline", "advantage", "sample_len", "unfinished")
+_MEANS = {
+    **dict.fromkeys(("sample_reward", "baseline", "advantage"), "samples"),
+    **dict.fromkeys(("sample_len", "prefix_len", "unfinished"), "samples"),
+    "transport": "ntokens",
+}
 
 
 def log_means(outputs: Sequence[dict[str, Any]]) -> None:
@@ -30,9 +34,9 @@ def log_means(outputs: Sequence[dict[str, Any]]) -> None:
         metrics.log_derived("ppl", lambda meters: utils.get_perplexity(meters["nll_loss"].avg))
     if total := sums["total"]:
         metrics.log_scalar("accuracy", 100 * sums["n_correct"] / total, total, round=3)
-    if samples := sums["samples"]:
-        for name in _SAMPLE_MEANS:
-            metrics.log_scalar(name, sums[name] / samples, samples, round=4)
+    for name, count in _MEANS.items():
+        if name in sums and sums[count]:
+            metrics.log_scalar(name, sums[name] / sums[count], sums[count], round=4)
 
 
 def log_validation_scores(outputs: Sequence[dict[str, Any]], rewards: RewardSet) -> None:

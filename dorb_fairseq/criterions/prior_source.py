@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dorb_fairseq.criterions.batches import BatchReader
 from dorb_fairseq.criterions.config import ScstConfig
-from dorb_fairseq.errors import DorbError
+from dorb_fairseq.decoding.scoring import decoder_embeddings
 from dorb_fairseq.objectives.prior import EmbeddingPrior
 
 logger = logging.getLogger(__name__)
@@ -35,36 +35,28 @@ class PriorSource:
         if state["source"] == self._cfg.prior_embeddings:
             self._embeddings = state["embeddings"]
 
-    @torch.no_grad()
     def _read_embeddings(self, model: Any) -> Tensor:
         if self._cfg.prior_embeddings is not None:
             from dorb_fairseq.embeddings import load_embeddings
 
             pieces = self._reader.readable_pieces
             return torch.from_numpy(load_embeddings(self._cfg.prior_embeddings, pieces))
-        if not hasattr(model.decoder, "embed_tokens"):
-            raise DorbError("the model's decoder has no embed_tokens; pass --prior-embeddings")
-        tokens = torch.arange(len(self._reader.dictionary), device=next(model.parameters()).device)
-        return model.decoder.embed_tokens(tokens[None])[0].float().cpu()
+        return decoder_embeddings(model, len(self._reader.dictionary))
 
     def _build(self, embeddings: Tensor) -> EmbeddingPrior:
         cfg = self._cfg
         counts = torch.tensor(self._reader.dictionary.count, device=embeddings.device)
         prior = EmbeddingPrior(embeddings)
+        if cfg.prior == "none":  # transport needs only the vectors
+            covered = prior.has_vector.float().mean()
+            logger.info("transport: vectors cover %.1f%% of the dictionary", 100 * covered)
+            return prior
         if cfg.prior_temperature is None:
             prior.calibrate(counts, cfg.prior_reference_share)
         else:
             prior.temperature = cfg.prior_temperature
-        share = prior.reference_share(counts)
-        logger.info(
-            "prior: vectors cover %.1f%% of the dictionary and %.1f%% of the text; at temperature "
-            "%.4g the reference token keeps a median share of %.2f%%",
-            100 * prior.has_vector.float().mean(),
-            100 * counts[prior.has_vector].sum() / counts.sum(),
-            prior.temperature,
-            100 * share,
-        )
-        if share < 0.5:
+        logger.info("prior: %s", prior.describe(counts))
+        if prior.reference_share(counts) < 0.5:
             logger.warning("so flat a prior can ruin the model; lower its temperature")
         if cfg.prior_context == "sample":
             logger.warning(

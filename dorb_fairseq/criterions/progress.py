@@ -10,8 +10,9 @@ import torch
 
 from dorb_fairseq.criterions.batches import BatchReader
 from dorb_fairseq.criterions.config import ScstConfig
+from dorb_fairseq.criterions.credit import Credit
 from dorb_fairseq.criterions.round_validation import RoundValidation
-from dorb_fairseq.criterions.update import Credit, Update
+from dorb_fairseq.criterions.update import Update
 from dorb_fairseq.decoding.scoring import without_dropout
 from dorb_fairseq.files import write_whole
 
@@ -31,7 +32,8 @@ class Progress:
         cfg = criterion.cfg
         flags = {f.name: getattr(cfg, f.name) for f in fields(ScstConfig) if f.name != "_name"}
         self._settings = {"criterion": cfg._name, **flags, "valid_size": subset.size}
-        self._before: list[str] = saved["before"] if saved else self._decode(samples=0)
+        # Filled by a new run's first `write`, which only the process that saves checkpoints makes.
+        self._before: list[str] = saved["before"] if saved else []
         if saved:
             self._update.stopwatch.seconds.update(saved["seconds"])
 
@@ -44,9 +46,11 @@ class Progress:
 
     def write(self, updates: int) -> None:
         examples = self._reader.examples(self._showcase)
+        latest = self._decode(samples=0)
+        self._before = self._before or latest
         outputs = [
             {"source": e.source, "references": list(e.references), "before": before, "after": after}
-            for e, before, after in zip(examples, self._before, self._decode(0), strict=True)
+            for e, before, after in zip(examples, self._before, latest, strict=True)
         ]
         credit = self._update.last_credit
         progress = {

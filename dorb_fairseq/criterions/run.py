@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from dorb_fairseq.criterions import meters, ranks
-from dorb_fairseq.criterions.config import ScstConfig, flag_name
+from dorb_fairseq.criterions.config import ScstConfig, flag_name, needs_embeddings
 from dorb_fairseq.criterions.progress import Progress
 from dorb_fairseq.criterions.round_validation import RoundValidation
 from dorb_fairseq.criterions.run_log import RunLog
 from dorb_fairseq.criterions.update import Update
+from dorb_fairseq.decoding.scoring import check_states
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.evaluation.checks import check_spaces
 from dorb_fairseq.rewards.spec import split_list
@@ -37,9 +38,12 @@ class Run:
         self._cfg: ScstConfig = criterion.cfg
         self._curriculum: Curriculum = criterion.curriculum
         self._update: Update = criterion.update
+        self._baseline = self._update.explorer.baseline
         self._validate = RoundValidation(trainer, criterion.rewards, self._cfg.bandit_valid_size)
         examples = criterion.reader.examples(self._validate.showcase)
         check_spaces(criterion.rewards.by_name.values(), examples, "--reward-lang")
+        if self._cfg.advantage == "learned":
+            check_states(trainer.get_model(), self._validate.showcase["net_input"])
         self._has_dashboard = any(getattr(trainer.cfg.common, flag) for flag in _DASHBOARDS)
         self._has_warned = False
         self.updates: int = trainer.get_num_updates()
@@ -53,8 +57,9 @@ class Run:
             self._check_resumable(saved)
             self._curriculum.load_state_dict(saved["curriculum"])
             self._update.prior.load_state_dict(saved["prior"])
+            self._baseline.load_state_dict(saved.get("baseline", {}))
             self._start_length = saved["start_length"]
-        if self._cfg.prior != "none":
+        if needs_embeddings(self._cfg):
             self._update.prior.get(trainer.get_model())
 
         self._progress = Progress(trainer, self._validate, saved and saved["progress"])
@@ -69,6 +74,8 @@ class Run:
         if updates == self.updates:
             return
         self.updates = updates
+        if self._cfg.advantage == "learned":
+            self._baseline.learn()
         if self._curriculum.schedule.ends_round(updates):
             self._finish_round()
         if self._has_dashboard and self._log.lines:
@@ -81,6 +88,7 @@ class Run:
             "settings": self._settings(),
             "curriculum": self._curriculum.state_dict(),
             "prior": self._update.prior.state_dict(),
+            "baseline": self._baseline.state_dict(),
             "progress": self._progress.state_dict(),
             "start_length": self._start_length,
             "log": list(self._log.lines),

@@ -15,18 +15,25 @@ class OutputRules:
 
     @classmethod
     def from_references(
-        cls, start: Tensor, references: Tensor, limits: Tensor, pad: int, controls: Tensor
+        cls,
+        start: Tensor,
+        references: Tensor,
+        limits: Tensor,
+        pad: int,
+        controls: Tensor,
+        given: Tensor | int = 0,
     ) -> "OutputRules":
         """Makes outputs open and close as the task's own references [B, *] do.
 
-        Leading `controls` (BOS, a language tag) are forced, and so is the closing token once an
-        output has `limits` [B] other tokens.
+        Leading `controls` (BOS, a language tag) and the first `given` [B] tokens are forced, and
+        so is the closing token once an output has `limits` [B] other tokens.
         """
         stop = int(references[0][references[0] != pad][-1])
         forced = references.new_full((len(references), int(limits.max()) + 1), pad)
         opening = references[:, : forced.size(1)]
         is_control = torch.isin(opening, controls).cumprod(1).bool()
-        forced[:, : opening.size(1)] = opening.where(is_control, pad)
+        is_given = (torch.arange(opening.size(1), device=opening.device)[:, None] < given).T
+        forced[:, : opening.size(1)] = opening.where(is_control | is_given, pad)
         forced.scatter_(1, limits[:, None], stop)
         return cls(pad, stop, start, forced)
 

@@ -7,7 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 MAX_EXPONENT = 2.0  # the adaptive weight stays within a factor of e^2 of 1
+REFERENCE_SHARE = 0.9
+SHARE_RANGE = (1e-3, 0.9999)
 _CALIBRATION_TOKENS = 256
+_IMPOSSIBLE = -1e3  # as a log-probability; a copying model writes a finite number for log 0
 _TEMPERATURE_RANGE = (1e-3, 10.0)
 
 
@@ -33,8 +36,8 @@ class EmbeddingPrior:
         prior = self.probabilities(distinct)
         entropy = torch.special.entr(prior).sum(-1)
         prior = prior[rows]
-        # Tokens banned at a step (log p = -inf) are left out, and 0 * -inf never arises.
-        return -(prior * log_probs.nan_to_num(torch.nan, neginf=0.0)).sum(-1) - entropy[rows]
+        # Tokens that cannot occur at a step are left out, and 0 * -inf never arises.
+        return -(prior * log_probs.masked_fill(log_probs < _IMPOSSIBLE, 0)).sum(-1) - entropy[rows]
 
     def reference_share(self, counts: Tensor) -> float:
         """The median share that a reference token keeps, in text with these token `counts` [V]."""
@@ -52,6 +55,16 @@ class EmbeddingPrior:
                 low = self.temperature
             else:
                 high = self.temperature
+
+    def describe(self, counts: Tensor) -> str:
+        """The vectors' coverage and the temperature, for a dictionary with these `counts` [V]."""
+        cover = f"{self.has_vector.float().mean():.1%} of the dictionary"
+        if counts.max() > 1:  # prepared folders and vector files keep no counts
+            cover += f" and {counts[self.has_vector].sum() / counts.sum():.1%} of the text"
+        return (
+            f"vectors cover {cover}; at temperature {self.temperature:.4g} the reference token "
+            f"keeps a median share of {self.reference_share(counts):.2%}"
+        )
 
     def _similarities(self, tokens: Tensor) -> Tensor:
         with torch.autocast(tokens.device.type, enabled=False):

@@ -24,6 +24,26 @@ def data(tmp_path_factory):
     return binary
 
 
+def build(data, flags):
+    """A model with lively weights. A Transformer runs once for each of the few distinct samples."""
+    model, criterion, batch = toy.build(data, f"{FLAGS} {flags}")
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.normal_(std=0.3)
+    forward = model.forward
+
+    def forward_distinct(src_tokens, src_lengths, prev_output_tokens):
+        rows = torch.cat([src_tokens, prev_output_tokens], dim=1)
+        codes, places = (rows * 8 ** torch.arange(rows.size(1))).sum(1).unique(return_inverse=True)
+        kept = torch.empty_like(codes).scatter_(0, places, torch.arange(len(rows)))
+        inputs = (x[kept] for x in (src_tokens, src_lengths, prev_output_tokens))
+        return model.decoder.output_layer(forward(*inputs, features_only=True)[0][places]), None
+
+    if toy.TRANSFORMER in flags:
+        model.forward = forward_distinct
+    return model, criterion, batch
+
+
 def enumerate_outputs(model, criterion, batch, row):
     """Every output with its probability and reward, from the model's forward pass alone."""
     words = [0, 3, 4, 5]
@@ -63,14 +83,16 @@ def gradient(loss, model):
         f"{toy.TRANSFORMER} --advantage rollout --samples 4000",
         f"{toy.TRANSFORMER} --advantage rollout --samples 4000 --rollouts 1 --rollout-stride 2",
         f"{toy.LSTM} --advantage rollout --samples 4000 --rollouts 2",
+        f"{toy.TRANSFORMER} --advantage shaped --samples 4000",
+        f"{toy.TRANSFORMER} --advantage learned --samples 4000",
     ],
-    ids=["greedy", "leave one out", "rollouts", "strided rollouts", "generic rollouts"],
+    ids=[
+        *("greedy", "leave one out", "rollouts", "strided rollouts", "generic rollouts"),
+        *("shaped", "learned"),
+    ],
 )
 def test_mean_gradient_is_the_exact_policy_gradient(data, flags):
-    model, criterion, batch = toy.build(data, f"{FLAGS} {flags}")
-    with torch.no_grad():
-        for parameter in model.parameters():
-            parameter.normal_(std=0.3)
+    model, criterion, batch = build(data, flags)
     enumerated = [enumerate_outputs(model, criterion, batch, row) for row in range(2)]
     exact = gradient(-sum((p * r).sum() for _, p, r in enumerated) / 2, model)
 
@@ -81,7 +103,31 @@ def test_mean_gradient_is_the_exact_policy_gradient(data, flags):
     for _ in range(6):
         loss, size, _ = criterion(model, batch)
         estimates.append(gradient(loss / size, model))
+        criterion.update.explorer.baseline.learn()
     assert (torch.stack(estimates).mean(0) - exact).norm() < 0.03 * exact.norm()
+
+
+@pytest.mark.parametrize(
+    "advantage", ["learned", "shaped", "rollout", "rollout --rollout-stride 2"]
+)
+def test_after_a_prefix_it_is_the_gradient_of_the_reward_given_the_prefix(data, advantage):
+    flags = f"{toy.TRANSFORMER} --mixer-step 2 --samples 4000 --advantage {advantage}"
+    model, criterion, batch = build(data, flags)
+    row = int((batch["target"][:, -1] == EOS).nonzero())  # "b a", of which "b" is given
+    first = int(batch["target"][row, 0])
+    outputs, p, rewards = enumerate_outputs(model, criterion, batch, row)
+    fits = torch.tensor([output[0] == first for output in outputs])
+    _, other_p, other_rewards = enumerate_outputs(model, criterion, batch, 1 - row)
+    value = (p * rewards)[fits].sum() / p[fits].sum() + (other_p * other_rewards).sum()
+    exact = gradient(-value / 2, model)
+    prefix = gradient(-model(**batch["net_input"])[0][row, 0].log_softmax(-1)[first] / 2, model)
+
+    estimates = []
+    for _ in range(4):
+        loss, size, _ = criterion(model, batch)
+        estimates.append(gradient(loss / size, model) - prefix)
+        criterion.update.explorer.baseline.learn()
+    assert (torch.stack(estimates).mean(0) - exact).norm() < 0.05 * exact.norm()
 
 
 def test_q_is_the_exact_value_of_each_prefix(data):
@@ -96,7 +142,7 @@ def test_q_is_the_exact_value_of_each_prefix(data):
         return torch.tensor(toy_rewards.uneven(criterion.reader.texts(outputs.tokens, own), own))
 
     policy = criterion.reader.policy(model.eval(), batch)
-    values = criterion.update.estimate_values(policy, samples, score(samples), score)
+    values = criterion.update.explorer.estimate_values(policy, samples, score(samples), score)
 
     for row, sample in enumerate(samples.tokens.tolist()):
         outputs, probabilities, rewards = enumerate_outputs(model, criterion, batch, row)

@@ -24,6 +24,7 @@ from tests import toy
         ("--rollouts 8", "--rollouts has no effect without --advantage rollout"),
         ("--prior-temperature 1", "no effect without --prior fixed or adaptive"),
         ("--prior fixed --prior-embeddings missing.txt", "missing.txt"),
+        ("--mixer-interval 5", "--mixer-interval has no effect without --mixer-step"),
         ("--mle-weight 1.5", "--mle-weight must be from 0 to 1, not 1.5"),
         ("--bandit-round 0", "--bandit-round must be at least 1, not 0"),
         ("--best-checkpoint-metric reward_bleu", "needs --maximize-best-checkpoint-metric"),

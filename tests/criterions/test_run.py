@@ -24,7 +24,7 @@ def logged(caplog, tag):
     return [json.loads(record.getMessage()) for record in caplog.records if record.name == tag]
 
 
-@pytest.mark.parametrize("criterion", ["scst", "dorb", "apdc"])
+@pytest.mark.parametrize("criterion", ["scst", "dorb", "apdc", "mixer --mixer-interval 2"])
 def test_training_raises_the_reward(copy_data, fine_tune, tmp_path, criterion):
     flags = f"--criterion {criterion} --rewards {toy.REWARDS}:cats --lr 5e-3 --max-update 40"
     toy.train(copy_data, tmp_path, f"{fine_tune} {flags} --mle-weight 0 --apdc-beta 0.01")
@@ -76,10 +76,11 @@ def test_rounds_and_validation_score_what_fairseq_generate_prints(
         "--reward-schedule sm --bandit-feedback gain --mle-weight 0.2 --update-freq 2",
         "--reward-schedule hm --controller-round 4 --advantage rollout --prior adaptive",
         "--reward-schedule random --advantage leave_one_out --prior fixed",
-        "--reward-schedule alternate --bandit-valid-size 5",
+        "--reward-schedule alternate --bandit-valid-size 5 --criterion mixer --mixer-step 1 "
+        "--mixer-interval 4 --transport-weight 0.1",
         f"--reward-schedule {UCB}:UCB",
     ],
-    ids=["sm", "hm", "random", "alternate", "ucb"],
+    ids=["sm", "hm", "random", "alternate, mixer and transport", "ucb"],
 )
 def test_a_resumed_run_equals_one_that_never_stopped(copy_data, fine_tune, tmp_path, flags):
     flags = f"{fine_tune} {THREE} {flags} --save-interval 99"
@@ -102,6 +103,16 @@ def test_the_log_goes_back_to_the_checkpoint_and_travels_with_it(copy_data, fine
         shutil.copy(tmp_path / "checkpoint_1_4.pt", folder / "checkpoint_last.pt")
         toy.train(copy_data, folder, flags)
         assert [path.read_text() for path in folder.glob("bandit*")] == [expected]
+
+
+def test_a_checkpoint_without_a_learned_baseline_resumes(copy_data, fine_tune, tmp_path):
+    checkpoint = toy.train(copy_data, tmp_path, f"{fine_tune} {THREE} --max-update 1")
+    state = torch.load(checkpoint)
+    del state["extra_state"]["dorb"]["baseline"]
+    torch.save(state, checkpoint)
+    toy.train(copy_data, tmp_path, f"{fine_tune} {THREE} --advantage learned --max-update 2")
+    (sums,) = torch.load(checkpoint)["extra_state"]["dorb"]["baseline"].values()
+    assert sums[0, 0].item() == pytest.approx(8)  # the samples of one batch
 
 
 def test_a_new_run_keeps_the_log_of_the_one_before(copy_data, fine_tune, tmp_path):

@@ -48,3 +48,9 @@ def test_stretch_joins_first_to_first_and_last_to_last():
     values = torch.tensor([[10.0, 11, 12, 13, 14], [20, 21, 0, 0, 0], [30, 0, 0, 0, 0]])
     found = stretch(values, torch.tensor([5, 2, 1]), torch.tensor([3, 4, 2]), steps=4)
     assert found.tolist() == [[10, 12, 14, 14], [20, 20, 21, 21], [30, 30, 30, 30]]
+
+
+def test_a_finite_stand_in_for_log_zero_is_left_out_like_the_real_one():
+    prior, token = EmbeddingPrior(torch.eye(3)), torch.tensor([0])
+    real, finite = (torch.tensor([[-0.5, -1, zero]]) for zero in (-torch.inf, -1e4))
+    assert prior.divergence(finite, token) == prior.divergence(real, token)

@@ -1,0 +1,214 @@
+"""MIXER, RL4NMT and OTRL, each against values worked out apart from the update."""
+
+import pytest
+import torch
+from sacrebleu import BLEU
+
+from dorb_fairseq.criterions.baseline import LearnedBaseline
+from dorb_fairseq.criterions.config import MixerConfig
+from dorb_fairseq.criterions.credit import Explorer
+from dorb_fairseq.criterions.references import prefix_lengths
+from dorb_fairseq.decoding.policy import Outputs, Policy
+from dorb_fairseq.decoding.scoring import check_states, recording_states
+from dorb_fairseq.errors import DorbError
+from tests import toy
+from tests.objectives.test_transport import exact_cost
+
+PAD, EOS = 1, 2
+T = f"{toy.TRANSFORMER} --dropout 0"
+FCONV = (
+    "--arch fconv --encoder-embed-dim 8 --decoder-embed-dim 8 --decoder-out-embed-dim 16 "
+    "--encoder-layers [(8,3)] --decoder-layers [(8,3)]"
+)
+
+
+@pytest.fixture
+def credits(monkeypatch):
+    """What each update's samples earned."""
+    seen, explore = [], Explorer.__call__
+
+    def spy(*args):
+        credit, log_probs = explore(*args)
+        seen.append(credit)
+        return credit, log_probs
+
+    monkeypatch.setattr(Explorer, "__call__", spy)
+    return seen
+
+
+def sample_log_probs(model, batch, samples):
+    """[P, T, V], from the model's forward pass alone."""
+    tokens, source = samples.tokens, batch["net_input"]
+    previous = torch.cat([torch.full_like(tokens[:, :1], EOS), tokens[:, :-1]], dim=1)
+    rows = samples.inputs
+    scores = model(source["src_tokens"][rows], source["src_lengths"][rows], previous)[0]
+    scores[:, :, PAD] = scores[:, 0, EOS] = -torch.inf
+    return scores.log_softmax(-1)
+
+
+@pytest.mark.parametrize(
+    ("pieces", "prefixes"),
+    [
+        ("the c@@ at sat on it", ["the", "the c", "the cat", "the cat sat", "the cat sat on"]),
+        ("▁the ▁c at ▁sat ▁on ▁it", ["the", "the c", "the cat", "the cat sat", "the cat sat on"]),
+    ],
+)
+def test_shaping_pays_the_gains_in_add_one_bleu_to_the_end(
+    tmp_path, monkeypatch, credits, pieces, prefixes
+):
+    reference = " ".join([*pieces.split()[:4], *pieces.split()[:3]])  # the cat sat the cat
+    data = toy.binarize(tmp_path, {"train": [(pieces, pieces)], "valid": [(pieces, reference)]})
+    model, criterion, batch = toy.build(data, f"{T} --criterion rl4nmt")
+    tokens = criterion.reader.dictionary.encode_line(pieces).long()[None]
+    monkeypatch.setattr(Policy, "sample", lambda *_, **__: Outputs(torch.tensor([0]), tokens))
+    loss, _, sums = criterion(model, batch)
+
+    bleu = BLEU(smooth_method="add-k", effective_order=True)
+    texts = [*prefixes, "the cat sat on it", "the cat sat on it"]  # EOS adds nothing
+    scores = [0] + [bleu.sentence_score(t, ["the cat sat the cat"]).score / 100 for t in texts]
+    assert scores[-1] == pytest.approx((3 / 5 * 3 / 5 * 2 / 4 * 1 / 3) ** 0.25)
+    returns = torch.tensor(scores).diff().flip(0).cumsum(0).flip(0)
+    assert credits[0].advantages[0].tolist() == pytest.approx(returns.tolist(), abs=1e-6)
+
+    log_probs = sample_log_probs(model, batch, credits[0].samples)[0]
+    rl = -(returns * log_probs.gather(1, tokens.T)[:, 0]).sum()
+    assert loss.item() == pytest.approx((0.7 * rl + 0.3 * sums["nll_loss"]).item(), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("length", "updates", "expected"),
+    [(None, 0, [5, 0]), (None, 49, [5, 0]), (None, 50, [2, 0]), (None, 100, [0, 0]),
+     (12, 0, [7, 1]), (12, 100, [3, 1]), (12, 150, [0, 0])],
+)  # fmt: skip
+def test_mixers_prefix_shrinks_by_stages(length, updates, expected):
+    references = torch.tensor([[5] * 7 + [EOS], [5, EOS] + [PAD] * 6])
+    cfg = MixerConfig(mixer_length=length)
+    assert prefix_lengths(cfg, references, PAD, updates).tolist() == expected
+
+
+def test_mixers_prefix_gets_cross_entropy_and_the_rest_a_policy_gradient(copy_data, credits):
+    flags = "--criterion mixer --rewards chrf --mixer-step 2 --mle-weight 0.25 --samples 2"
+    model, criterion, batch = toy.build(copy_data, f"{T} {flags}")
+    loss, _, sums = criterion(model, batch)
+    samples, rewards = credits[0].samples, credits[0].rewards
+    on_sample = sample_log_probs(model, batch, samples)
+    on_reference = model(**batch["net_input"])[0].log_softmax(-1)
+
+    expected = 0.25 * sums["nll_loss"]
+    for index, row in enumerate(samples.inputs.tolist()):
+        reference, sample = (x[x != PAD] for x in (batch["target"][row], samples.tokens[index]))
+        given, limit = len(reference) - 2, int(1.5 * len(reference) + 10)
+        assert sample[:given].equal(reference[:given])
+        advantage = rewards[index] - (rewards.sum() - rewards[index]) / (len(rewards) - 1)
+        own = sum(on_reference[row, t, reference[t]] for t in range(given))
+        steps = range(given, min(len(sample), limit))
+        own = own + advantage * sum(on_sample[index, t, sample[t]] for t in steps)
+        expected = expected - 0.75 * own / 2
+    assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
+    assert sums["prefix_len"] == 2 * (batch["ntokens"] - 2 * len(batch["id"]))
+
+
+def test_the_baseline_learns_each_reward_from_finished_updates_only():
+    baseline, chosen = LearnedBaseline(), torch.ones(2, 1, dtype=torch.bool)
+
+    def judge(name, rewards):
+        states = torch.tensor([[0.0], [2]])
+        return baseline(name, states, chosen, torch.tensor(rewards)).flatten().tolist()
+
+    assert judge("a", [9.0, 7]) == [7, 9]  # the other sample's, in an update that then overflows
+    baseline.begin_update()
+    assert judge("a", [1.0, 5]) == [5, 1]
+    baseline.is_batch_filler = True
+    judge("a", [100.0, 0])
+    baseline.learn()
+    assert judge("a", [0.0, 0]) == pytest.approx([3 - 4 / 3, 3 + 4 / 3])  # as in test_regression
+    assert judge("b", [0.0, 2]) == [2, 0]
+
+
+@pytest.mark.parametrize(
+    "arch",
+    [T, toy.BART, toy.LSTM, f"{toy.LSTM} --share-decoder-input-output-embed", FCONV],
+    ids=["transformer", "bart", "lstm", "tied lstm", "fconv"],
+)
+def test_recorded_states_are_what_the_output_layer_reads(copy_data, arch):
+    model, criterion, batch = toy.build(copy_data, f"{arch} --criterion mixer")
+    policy = criterion.reader.policy(model.eval(), batch)
+    samples = policy.sample(1)
+    with recording_states(model, policy.is_chosen(samples)) as recorded:
+        log_probs = policy.log_probs(samples)
+    (states,) = recorded
+    assert not states.requires_grad
+    assert "output_layer" not in vars(model.decoder)
+    scores = getattr(model.decoder, "fc3", model.decoder.output_layer)(states)
+    torch.testing.assert_close(scores[:, 4:].diff(), log_probs[:, 4:].diff())
+
+
+def test_a_decoder_that_hides_its_states_is_refused(copy_data):
+    sizes = " ".join(f"--{s}-layers 1 --{s}-embed-dim 8" for s in ("encoder", "decoder"))
+    kernels = "--encoder-kernel-size-list [3] --decoder-kernel-size-list [3]"
+    model, _, batch = toy.build(copy_data, f"--arch lightconv {sizes} {kernels} --criterion mixer")
+    with pytest.raises(DorbError, match="LightConvDecoder passes them through neither"):
+        check_states(model, batch["net_input"])
+
+
+@pytest.mark.parametrize("prefix", [0, 2])
+def test_transport_is_the_exact_distance_from_expected_embeddings(
+    copy_data, tmp_path, credits, prefix
+):
+    table = torch.randn(7, 3, generator=torch.Generator().manual_seed(0))  # "hen" gets none
+    rows = zip(toy.WORDS, table.tolist(), strict=False)
+    (tmp_path / "v.txt").write_text("".join(f"{w} {x} {y} {z}\n" for w, (x, y, z) in rows))
+    flags = f"--criterion otrl --prior-embeddings {tmp_path}/v.txt --samples 2 --mle-weight 0"
+    model, criterion, batch = toy.build(copy_data, f"{T} {flags} --mixer-step {prefix}")
+    loss, _, sums = criterion(model, batch)
+
+    dictionary, samples = criterion.reader.dictionary, credits[0].samples
+    vectors = torch.zeros(len(dictionary), 3)
+    vectors[[dictionary.index(w) for w in toy.WORDS[:7]]] = table / table.norm(dim=1, keepdim=True)
+    expectations = sample_log_probs(model, batch, samples).exp().detach() @ vectors
+    expected = 0.0
+    for outputs, tokens, row in zip(expectations, samples.tokens, samples.inputs, strict=True):
+        reference = batch["target"][row][batch["target"][row] != PAD]
+        given = len(reference) - prefix if prefix else 0
+        outputs[:given] = vectors[reference[:given]]
+        outputs, targets = outputs[vectors[tokens].any(1)], vectors[reference]
+        costs = 1 - torch.cosine_similarity(outputs[:, None], targets[targets.any(1)], dim=-1)
+        expected += len(reference) * exact_cost(costs.numpy()) / 2 if costs.numel() else 0
+    assert sums["transport"].item() == pytest.approx(expected, rel=5e-3)
+    if not prefix:
+        assert (loss - sums["rl_loss"]).item() == pytest.approx(0.1 * expected, rel=5e-3)
+
+
+def test_transport_alone_moves_the_model_towards_the_reference(copy_data):
+    flags = f"{T} --criterion otrl --rewards length:min=1:max=99"  # which every sample earns
+    model, criterion, batch = toy.build(copy_data, flags)
+    optimizer, distances = torch.optim.Adam(model.parameters(), 1e-2), []
+    for _ in range(12):
+        optimizer.zero_grad()
+        loss, size, sums = criterion(model, batch)
+        (loss - sums["rl_loss"]).backward()
+        optimizer.step()
+        distances.append(sums["transport"] / size)
+    assert distances[-1] < 0.85 * distances[0]
+
+
+def test_tokens_that_share_an_embedding_have_no_vector(copy_data):
+    model, criterion, _ = toy.build(copy_data, f"{T} --criterion apdc")
+    model.decoder.embed_tokens.weight.data[-3:] = 1
+    has_vector = criterion.update.prior.get(model).has_vector
+    assert (~has_vector).nonzero()[:, 0].tolist() == [PAD, 13, 14, 15]
+
+
+@pytest.mark.parametrize("advantage", ["greedy", "leave_one_out", "rollout", "shaped", "learned"])
+@pytest.mark.parametrize(
+    "extra", ["--prior-context sample", "--sample-max-len-a 0 --sample-max-len-b 1"]
+)
+def test_every_choice_combines_with_the_others(copy_data, advantage, extra):
+    flags = f"--advantage {advantage} --prior adaptive --transport-weight 1 --mixer-step 2 {extra}"
+    model, criterion, batch = toy.build(copy_data, f"{T} --criterion rl4nmt {flags}")
+    for _ in range(2):
+        with torch.autocast("cpu", enabled="context" in extra):
+            criterion(model, batch)[0].backward()
+        criterion.update.explorer.baseline.learn()
+    assert all(p.grad.isfinite().all() for p in model.parameters() if p.grad is not None)
+    assert model.decoder.output_projection.weight.grad.any()
