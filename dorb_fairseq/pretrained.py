@@ -26,16 +26,46 @@ def load_pretrained(
     `auto_class` is a class of transformers, such as `AutoModel`, and `kwargs` go to its
     `from_pretrained`. Torch's random state is left as it was.
     """
+    transformers = _import_transformers(name)
+    model = _load_model(transformers, auto_class, name, _KINDS.get(auto_class), **kwargs)
+    with quiet_transformers(), _explained(f"the tokenizer of {name} did not load"):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            _locate(name), trust_remote_code=False
+        )
+    # Without its files, transformers makes up a tokenizer to which every word is unknown.
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise DorbError(f"{name} has no tokenizer: save the model's tokenizer in the same folder")
+    if not (tokenizer.is_fast or allow_slow_tokenizer):
+        raise DorbError(f"{name} has no fast tokenizer, which is needed to align tokens with text")
+    return tokenizer, model
+
+
+def load_image_model(name: str) -> tuple[Any, Any]:
+    """An image processor and a frozen float32 model in eval mode."""
+    transformers = _import_transformers(name)
+    model = _load_model(transformers, "AutoModel", name, "an image model with all its weights")
+    with quiet_transformers(), _explained(f"the image processor of {name} did not load"):
+        load = transformers.AutoImageProcessor.from_pretrained
+        return load(_locate(name), trust_remote_code=False), model
+
+
+def _import_transformers(name: str) -> Any:
     try:
         import transformers
     except ImportError as error:
         raise DorbError(
             f"the model {name} needs the hf extra: pip install 'dorb-fairseq[hf]'"
         ) from error
+    return transformers
+
+
+def _load_model(
+    transformers: Any, auto_class: str, name: str, kind: str | None, **kwargs: Any
+) -> Any:
     import torch
 
     source = _locate(name)
-    kind = _KINDS.get(auto_class, f"a model for {auto_class}")
+    kind = kind or f"a model for {auto_class}"
     with torch.random.fork_rng(devices=[]), quiet_transformers():
         with _explained(f"the model {name} did not load"):
             config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
@@ -53,15 +83,8 @@ def load_pretrained(
                 f"{name} is not {kind}: {saved_as or 'it is incomplete'}, "
                 f"and has no weights for {missing[0]}"
             )
-        with _explained(f"the tokenizer of {name} did not load"):
-            tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-    # Without its files, transformers makes up a tokenizer to which every word is unknown.
-    if len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise DorbError(f"{name} has no tokenizer: save the model's tokenizer in the same folder")
-    if not (tokenizer.is_fast or allow_slow_tokenizer):
-        raise DorbError(f"{name} has no fast tokenizer, which is needed to align tokens with text")
     model = model if "dtype" in kwargs else model.float()
-    return tokenizer, model.requires_grad_(False).eval()
+    return model.requires_grad_(False).eval()
 
 
 @contextmanager

@@ -4,6 +4,6 @@ Shapes: B inputs, S source positions, T output steps, N outputs being decoded (s
 input), C the encoder's width, H the decoder's, V dictionary entries.
 """
 
-from dorb_fairseq.models import pointer_generator, question, webnlg
+from dorb_fairseq.models import pointer_generator, question, top_down, webnlg
 
-__all__ = ["pointer_generator", "question", "webnlg"]
+__all__ = ["pointer_generator", "question", "top_down", "webnlg"]

@@ -46,3 +46,12 @@ class PointerGeneratorConfig(FairseqDataclass):
     attention_dim: int = flag(512, "width of the attention's hidden layer", 1)
     dropout: float = with_default(LstmConfig, "dropout", 0.0)
     coverage_weight: float = flag(1.0, "weight of the coverage loss beside cross-entropy", 0)
+
+
+@dataclass
+class TopDownConfig(FairseqDataclass):
+    embed_dim: int = with_default(LstmConfig, "embed_dim", 1000)
+    decoder_hidden_size: int = flag(1000, "width of the attention LSTM and the language LSTM", 1)
+    attention_dim: int = with_default(PointerGeneratorConfig, "attention_dim", 512)
+    region_embed_dim: int = flag(0, "width that regions are projected to; 0 for no projection", 0)
+    dropout: float = with_default(LstmConfig, "dropout", 0.5)

@@ -6,7 +6,7 @@ import shutil
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -45,6 +45,8 @@ class Settings:
     # What the model reads when it learns one reference, and what it is to write for a reference.
     training_source: Callable[[Example, str], str] = lambda example, reference: example.source
     target: Callable[[str], str] = lambda reference: reference
+    source_is_text: bool = True  # if it only names the input, its tokens are just EOS
+    add_files: Callable[[Path], None] = lambda folder: None  # given the otherwise finished folder
 
 
 def build_folder(
@@ -78,6 +80,7 @@ def build_folder(
             _write_split(spools[split], folder, split, counts, vocabulary, settings)
             spools[split].path.unlink()
         write_manifest(folder, manifest)
+        settings.add_files(folder)
     return manifest
 
 
@@ -128,7 +131,7 @@ def _sample_texts(spool: _Spool, settings: Settings) -> list[str]:
     texts = (
         text[:SAMPLE_CHARACTERS]
         for e in examples
-        for text in (e.source, *map(settings.target, e.references))
+        for text in (*[e.source] * settings.source_is_text, *map(settings.target, e.references))
     )
     for seen, text in enumerate(texts):
         if seen < SAMPLE_TEXTS:
@@ -158,9 +161,10 @@ def _write_split(
             for lang in langs
         ]
         for example in _progress(spool, f"encoding {split}"):
+            read = example if settings.source_is_text else replace(example, source="")
             items = [
-                [vocabulary.ids(text, example.source) for text in texts]
-                for texts in _item_texts(example, split, settings)
+                [vocabulary.ids(text, read.source) for text in texts]
+                for texts in _item_texts(read, split, settings)
             ]
             sequences = [ids for item in items for ids in item]
             if max(map(len, sequences)) > settings.max_length:

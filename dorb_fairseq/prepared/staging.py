@@ -13,6 +13,7 @@ from dorb_fairseq.prepared.pieces import MODEL_FILE
 _OWN_FILES = (
     *(MANIFEST_FILE, MODEL_FILE, PLANNER_FILE),
     *("dict.*.txt", "*.examples.*", "*.*-*.*.bin", "*.*-*.*.idx"),
+    *("features.bin", "features.json"),
 )
 
 

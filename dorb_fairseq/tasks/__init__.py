@@ -1,5 +1,5 @@
 """fairseq tasks over prepared folders. Importing this package registers them and the scorers."""
 
-from dorb_fairseq.tasks import question_generation, summarization, webnlg, wmt
+from dorb_fairseq.tasks import captioning, question_generation, summarization, webnlg, wmt
 
-__all__ = ["question_generation", "summarization", "webnlg", "wmt"]
+__all__ = ["captioning", "question_generation", "summarization", "webnlg", "wmt"]

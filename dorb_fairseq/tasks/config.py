@@ -30,6 +30,12 @@ class SummarizationConfig(PreparedConfig):
 
 
 @dataclass
+class CaptioningConfig(PreparedConfig):
+    max_output_length: Optional[int] = with_default(PreparedConfig, "max_output_length", 30)
+    shuffle_images: bool = flag(False, "show each input another's image, for a floor of the scores")
+
+
+@dataclass
 class ScorerConfig(FairseqDataclass):
     scoring_protocol: Optional[str] = field(
         default=None, metadata={"help": "score as webnlg2017, coco, squad or cnndm does"}

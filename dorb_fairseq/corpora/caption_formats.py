@@ -1,0 +1,126 @@
+"""Karpathy's JSON, COCO's annotations and Flickr's caption lists."""
+
+import codecs
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+import ijson
+from msgspec import Meta, Struct, ValidationError, convert
+
+from dorb_fairseq.corpora import Dropped
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.files import content_suffix, open_bytes, read_lines
+
+_Record = TypeVar("_Record")
+_Name = Annotated[str, Meta(pattern=r"\S")]
+
+# Flickr8k has `NAME#0<tab>TEXT`, and one `NAME.1#0`. Copies have `NAME,TEXT` or `NAME| 0| TEXT`.
+_LINE = re.compile(
+    r'(?P<file>[^\t,;|"]+?\.[A-Za-z]\w{1,3})(?:\.\d+)?(?:#\d+)?"? *'
+    r"(?:(?P<csv>[,;])|\|(?: *\d+[ |])?|\t|$)(?P<caption>.*)"
+)
+_HEADER = re.compile(r"(image|file)\w*\W+\w*(caption|comment)\w*(\W+comment)?\W*", re.IGNORECASE)
+
+
+class Entry(NamedTuple):
+    file: str
+    captions: list[str]
+    id: int | str | None = None
+    split: str | None = None
+
+
+class _Sentence(Struct):
+    raw: str | None = None
+    tokens: list[str] = []
+
+
+class _KarpathyImage(Struct):
+    filename: _Name
+    sentences: list[_Sentence]
+    split: str
+    filepath: str = ""
+    cocoid: int | str | None = None
+    imgid: int | str | None = None
+
+
+class _CocoImage(Struct):
+    id: int | str
+    file_name: _Name
+
+
+class _Annotation(Struct):
+    image_id: int | str
+    caption: str
+
+
+def read_entries(path: Path) -> Iterator[Entry | Dropped]:
+    if path.is_dir():
+        raise DorbError(f"{path} is a folder: give the file of captions, and images as --images")
+    if content_suffix(path) != ".json":
+        return _read_flickr(path)
+    images = _items(path, "images")
+    if (first := next(images, None)) is None:
+        raise DorbError(f'{path} is neither Karpathy nor COCO JSON: it lists no "images"')
+    is_karpathy = isinstance(first, dict) and ("sentences" in first or "filename" in first)
+    return (_read_karpathy if is_karpathy else _read_coco)(path, chain([first], images))
+
+
+def _read_karpathy(path: Path, images: Iterator[Any]) -> Iterator[Entry]:
+    for image in _checked(images, _KarpathyImage, f"{path}, image"):
+        yield Entry(
+            f"{image.filepath.rstrip('/')}/{image.filename}" if image.filepath else image.filename,
+            [" ".join(s.tokens) if s.raw is None else s.raw for s in image.sentences],
+            image.imgid if image.cocoid is None else image.cocoid,
+            image.split,
+        )
+
+
+def _read_coco(path: Path, images: Iterator[Any]) -> Iterator[Entry | Dropped]:
+    captions = defaultdict(list)  # an image's captions may lie anywhere in the file
+    for annotation in _checked(_items(path, "annotations"), _Annotation, f"{path}, annotation"):
+        captions[str(annotation.image_id)].append(annotation.caption)
+    for image in _checked(images, _CocoImage, f"{path}, image"):
+        yield Entry(image.file_name, captions.pop(str(image.id), []), image.id)
+    yield from (Dropped('not among the "images"') for _ in captions)
+
+
+def _read_flickr(path: Path) -> Iterator[Entry]:
+    captions: dict[str, list[str]] = defaultdict(list)
+    for number, raw in enumerate(read_lines(path), 1):
+        line = raw.strip().removeprefix('"')
+        if not line.strip(",;|\t") or (not captions and _HEADER.fullmatch(line)):
+            continue
+        if not (match := _LINE.fullmatch(line)):
+            raise DorbError(
+                f"{path}, line {number} is not an image's file name, a tab and a caption "
+                f"(JSON is read from a file named .json): {line[:60]!r}"
+            )
+        caption = match["caption"].strip()
+        if match["csv"] and (quoted := re.fullmatch(r'"((?:[^"]|"")*)"', caption)):
+            caption = quoted[1].replace('""', '"')
+        captions[match["file"]].append(caption)
+    yield from map(Entry, captions, captions.values())
+
+
+def _items(path: Path, key: str) -> Iterator[Any]:
+    """Streams one list of a JSON object: parsed whole, Karpathy's COCO file takes gigabytes."""
+    with open_bytes(path) as file:
+        if file.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
+            file.seek(0)
+        try:
+            yield from ijson.items(file, f"{key}.item", use_float=True)
+        except (ijson.JSONError, UnicodeDecodeError) as error:
+            reason = re.split(r"\n|\\n", str(error))[0].removeprefix("b'")
+            raise DorbError(f"{path} is not valid JSON in UTF-8: {reason}") from error
+
+
+def _checked(items: Iterator[Any], kind: type[_Record], place: str) -> Iterator[_Record]:
+    for number, item in enumerate(items, 1):
+        try:
+            yield convert(item, kind, strict=False)  # data frames write the id 42 as 42.0
+        except ValidationError as error:
+            raise DorbError(f"{place} {number}: {error}") from error

@@ -1,0 +1,87 @@
+"""The regions of every image in one file of float16 rows, which is read through a memory map."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from msgspec import Struct, convert
+
+from dorb_fairseq.corpora.bottom_up import Regions
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.files import open_bytes
+
+FORMAT_VERSION = 1
+_VALUES_FILE, _INDEX_FILE = "features.bin", "features.json"
+_DTYPE = np.dtype("<f2")
+
+
+class _Index(Struct):
+    width: int
+    images: dict[str, tuple[int, int]]  # each image's first row, and its number of rows
+
+
+def as_stored(regions: Regions) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        values = regions.values.astype(_DTYPE, order="C")
+    if not np.isfinite(values).all():
+        raise DorbError(
+            f"the features of {regions.image} ({regions.place}) hold NaN, or a number beyond "
+            f"±{int(np.finfo(_DTYPE).max):,}"
+        )
+    return values
+
+
+def write_features(folder: Path, images: Iterable[Regions]) -> None:
+    spans: dict[str, tuple[int, int]] = {}
+    rows, width, first = 0, 0, ""
+    with (folder / _VALUES_FILE).open("wb") as file:
+        for regions in images:
+            count, own_width = regions.values.shape
+            name = f"{regions.image} ({regions.place})"
+            width, first = width or own_width, first or name
+            if own_width != width:
+                raise DorbError(
+                    f"the features of {name} have width {own_width}, and those of {first} {width}"
+                )
+            file.write(as_stored(regions).data)
+            spans[regions.image] = (rows, count)
+            rows += count
+    with (folder / _INDEX_FILE).open("w", encoding="utf-8") as index:
+        json.dump({"format_version": FORMAT_VERSION, "width": width, "images": spans}, index)
+
+
+class FeatureStore:
+    """Looks up an image's regions [regions, width] by its name, reading only those."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.absolute()
+        index = _read_index(folder / _INDEX_FILE)
+        self.width, self._spans = index.width, index.images
+        shape = (sum(count for _, count in self._spans.values()), self.width)
+        path = folder / _VALUES_FILE
+        if not path.is_file() or path.stat().st_size != np.prod(shape) * _DTYPE.itemsize:
+            raise DorbError(f"{path} is missing or cut short: run `dorb prepare` again")
+        self._values = np.memmap(path, _DTYPE, "r", shape=shape)
+
+    def __getitem__(self, image: str) -> np.ndarray:
+        start, count = self._spans[image]
+        return self._values[start : start + count]
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        # Pickling the map would copy all of it into each spawned worker.
+        return type(self), (self._folder,)
+
+
+def _read_index(path: Path) -> _Index:
+    with open_bytes(path) as file:
+        try:
+            fields = json.load(file)
+            if (version := fields["format_version"]) <= FORMAT_VERSION:
+                return convert(fields, _Index)
+        except (ValueError, KeyError, TypeError) as error:
+            raise DorbError(f"{path} is damaged ({error}): run `dorb prepare` again") from error
+    raise DorbError(
+        f"{path} has format_version {version}, and this dorb_fairseq reads up to "
+        f"{FORMAT_VERSION}: upgrade it, or run `dorb prepare` again"
+    )

@@ -1,0 +1,118 @@
+"""The `captioning` task."""
+
+import random
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from fairseq.tasks import register_task
+from torch import Tensor
+
+from dorb_fairseq.corpora.bottom_up import ARRAY_SUFFIXES, Regions, read_array
+from dorb_fairseq.corpora.image_files import read_picture
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.example import Example
+from dorb_fairseq.prepared.captions import plain_caption
+from dorb_fairseq.prepared.examples import read_examples
+from dorb_fairseq.prepared.features import FeatureStore, as_stored
+from dorb_fairseq.prepared.image_encoder import ImageEncoder
+from dorb_fairseq.prepared.words import SLOTS
+from dorb_fairseq.tasks.base import PreparedTask
+from dorb_fairseq.tasks.config import CaptioningConfig
+from dorb_fairseq.tasks.dataset import Batch, ExampleDataset
+from dorb_fairseq.tasks.region_batches import PlainExamples, RegionInputs, as_written
+
+
+@register_task("captioning", dataclass=CaptioningConfig)
+class CaptioningTask(PreparedTask):
+    """Captions of images, from a folder made by `dorb prepare captions`."""
+
+    name = "captioning"
+
+    def supply_regions(self) -> int:
+        """A model calls this to have each batch carry its images' regions. Gives their width."""
+        self.more_inputs = RegionInputs(self._store)
+        return self._store.width
+
+    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+        self.more_inputs = None
+        model = super().build_model(cfg, from_checkpoint)
+        if self.more_inputs is None:
+            raise DorbError(
+                f"{type(model).__name__} reads text, and --task captioning gives images: "
+                "use --arch top_down or top_down_small"
+            )
+        return model
+
+    def load_dataset(self, split: str, *args: Any, **kwargs: Any) -> None:
+        super().load_dataset(split, *args, **kwargs)
+        loaded = self.datasets[split]
+        self.datasets[split] = ExampleDataset(
+            loaded.dataset,
+            PlainExamples(self.folder, split) if self._is_plain else loaded.examples,
+            RegionInputs(self._store, self._shuffle(split) if self.cfg.shuffle_images else {}),
+        )
+
+    def references(self, split: str) -> Iterable[Sequence[str]]:
+        written = super().references(split)
+        return (list(map(plain_caption, texts)) for texts in written) if self._is_plain else written
+
+    def inference_step(
+        self, generator: Any, models: Any, sample: Batch, *args: Any, **kwargs: Any
+    ) -> Any:
+        if "examples" in sample:  # scorers read the captions as `dorb score` does
+            sample = {**sample, "examples": list(map(as_written, sample["examples"]))}
+        hypotheses = super().inference_step(generator, models, sample, *args, **kwargs)
+        # A source is one token, which now becomes the image's name for the S- line.
+        examples = (sample if "examples" in sample else self._typed.latest)["examples"]
+        slot = torch.tensor([self.src_dict.index(SLOTS[0])])
+        names = [self.src_dict.fill_slots(slot, [example.source]) for example in examples]
+        sample["net_input"]["src_tokens"].copy_(torch.stack(names))
+        return hypotheses
+
+    def read_typed(self, line: str) -> Example:
+        """A line is the path of a picture, or of an array file of its features."""
+        if not line:
+            raise DorbError("a line is blank, and each must be the path of an image")
+        path = Path(line).expanduser()
+        if path.suffix.lower() in ARRAY_SUFFIXES:
+            values = read_array(path)
+        else:
+            values = self._encoder([read_picture(path, self._encoder.size)])[0]
+        if values.shape[1] != self._store.width:
+            raise DorbError(
+                f"the features of {path} have width {values.shape[1]}, "
+                f"and those of {self.folder} {self._store.width}"
+            )
+        return Example(line, [], {"regions": as_stored(Regions(path.name, line, values))})
+
+    def get_interactive_tokens_and_lengths(
+        self, lines: list[str], encode_fn: Callable[[str], str]
+    ) -> tuple[list[Tensor], list[int]]:
+        super().get_interactive_tokens_and_lengths(lines, encode_fn)
+        return [torch.tensor([self.src_dict.eos()])] * len(lines), [1] * len(lines)
+
+    def _shuffle(self, split: str) -> dict[str, str]:
+        """Another image for each. Not by --seed, so that all systems meet the same ones."""
+        names = [example.source for example in read_examples(self.folder, split)]
+        random.Random(0).shuffle(names)
+        return dict(zip(names, [*names[1:], names[0]], strict=True))
+
+    @property
+    def _is_plain(self) -> bool:
+        return not self.manifest.options["as_written"]
+
+    @cached_property
+    def _store(self) -> FeatureStore:
+        return FeatureStore(self.folder)
+
+    @cached_property
+    def _encoder(self) -> ImageEncoder:
+        if not (settings := self.manifest.options["encoder"]):
+            raise DorbError(
+                f"{self.folder} was prepared from ready-made features, so it has no encoder for "
+                "a picture: give the path of a .npy or .npz file of features made in the same way"
+            )
+        return ImageEncoder(**settings)
