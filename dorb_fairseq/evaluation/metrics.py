@@ -84,7 +84,7 @@ class Metrics:
         subsets = {"": np.ones(len(examples), dtype=bool)}
         subsets |= {f"_{name}": chosen for name, chosen in self.subsets(examples).items()}
         limit = self._protocol.max_references if self._protocol else None
-        counted = [replace(e, references=e.references[:limit]) for e in examples]
+        counted: Sequence[Example] = [replace(e, references=e.references[:limit]) for e in examples]
         views = dict.fromkeys(self._learned, (runs, counted))
         views |= dict.fromkeys(self._ruled, self._normalise(runs, counted))
         if "rouge_lsum" in self._rewards.keys() - self._ruled and "\n" not in "".join(runs[0]):

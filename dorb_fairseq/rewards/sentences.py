@@ -20,3 +20,11 @@ def sentence_lines(text: str) -> str:
         return match[0] if _ABBREVIATION.fullmatch(word) else f"{match[0]}\n"
 
     return _POSSIBLE_BREAK.sub(end_sentence, text)
+
+
+def without_repeats(text: str) -> str:
+    """A sentence a line, and each only the first time that it occurs."""
+    distinct: dict[str, str] = {}
+    for sentence in sentence_lines(text).split("\n"):
+        distinct.setdefault(" ".join(sentence.lower().split()).rstrip(".!? "), sentence)
+    return "\n".join(distinct.values())

@@ -1,4 +1,5 @@
 import os
+import select
 import sys
 
 import pytest
@@ -44,3 +45,22 @@ def test_a_senseless_reply_ends_the_process(echo):
 def test_a_missing_program_is_named(tmp_path):
     with pytest.raises(DorbError, match=r"Echo did not start: .*absent"):
         LineProcess("Echo", [str(tmp_path / "absent")]).ask("a", str)
+
+
+def test_a_program_that_reads_nothing_cannot_block_a_large_request():
+    deaf = LineProcess("Deaf", [sys.executable, "-c", "import time; time.sleep(60)"], timeout=0.2)
+    with pytest.raises(DorbError, match=r"Deaf failed \(no reply within the timeout of 0.2 s"):
+        deaf.ask("a" * 2**20, str)
+
+
+def test_a_program_may_reply_while_it_still_reads():
+    assert LineProcess("Cat", ["cat"]).ask("a" * 2**20, len) == 2**20
+
+
+def test_a_wrapper_takes_its_children_with_it(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    script = f"exec 3>{pipe}; sleep 600 & read request; echo no; wait"
+    with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as held_open:
+        with pytest.raises(DorbError, match="Wrapper failed"):
+            LineProcess("Wrapper", ["sh", "-c", script]).ask("a", int)
+        assert select.select([held_open], [], [], 60)[0]  # at its end, once no child holds it

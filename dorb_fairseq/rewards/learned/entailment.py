@@ -9,13 +9,15 @@ from dorb_fairseq.example import Example
 from dorb_fairseq.rewards.learned.base import references_of
 from dorb_fairseq.rewards.learned.classifier import InferenceClassifier
 from dorb_fairseq.rewards.length import count_words
+from dorb_fairseq.rewards.sentences import without_repeats
 
 
 @dataclass(eq=False, kw_only=True)
 class Entailment(InferenceClassifier):
     """`p(the reference entails the output) * output words / reference words`, at its best.
 
-    The ratio keeps a short output, which is easily entailed, from winning. `cap` stops it at 1.
+    The ratio keeps a short output, which is easily entailed, from winning. `cap` keeps a padded
+    one from winning: it stops the ratio at 1, and drops repeated sentences, which are entailed too.
     """
 
     cap: bool = True
@@ -25,6 +27,7 @@ class Entailment(InferenceClassifier):
         self.settings += f"|cap:{'yes' if self.cap else 'no'}"
 
     def _score_texts(self, outputs: Sequence[str], examples: Sequence[Example]) -> Sequence[float]:
+        outputs = list(map(without_repeats, outputs)) if self.cap else outputs
         probabilities = self._ask_references(outputs, examples)
         scores = []
         for entailed, words, example in zip(

@@ -8,7 +8,7 @@ from dorb_fairseq.example import Example
 from dorb_fairseq.rewards.learned.base import Query, one_line
 from dorb_fairseq.rewards.learned.classifier import InferenceClassifier
 from dorb_fairseq.rewards.learned.frozen import Row
-from dorb_fairseq.rewards.sentences import sentence_lines
+from dorb_fairseq.rewards.sentences import without_repeats
 
 _MARKER = re.compile(r"</?answer>|<predicate>|<object>")
 _CHUNK_STEP = 0.75  # of a chunk, so that a fact cut by one is whole in the next
@@ -29,6 +29,7 @@ class Faithfulness(InferenceClassifier):
         return "has no source text, and files of references hold none: score with --data"
 
     def _score_texts(self, outputs: Sequence[str], examples: Sequence[Example]) -> Sequence[float]:
+        outputs = list(map(without_repeats, outputs))  # a sentence a line
         premises = {source: as_premise(source) for source in {e.source for e in examples}}
         texts = list({*premises.values(), *map(one_line, outputs)})
         rows = self._frozen.encode(texts, truncate=False)
@@ -37,7 +38,7 @@ class Faithfulness(InferenceClassifier):
         for output, example in zip(outputs, examples, strict=True):
             premise = premises[example.source]
             fits = tokens[premise] + tokens[one_line(output)] <= self._frozen.pair_room
-            claims = map(one_line, [output] if fits else sentence_lines(output).split("\n"))
+            claims = map(one_line, [output] if fits else output.split("\n"))
             groups.append([(premise, claim) for claim in claims if claim])
         return [min(answers, default=0) for answers in self._ask_cached(groups)]
 
