@@ -9,7 +9,7 @@ from dorb_fairseq.criterions import ranks
 from dorb_fairseq.objectives import regression
 from dorb_fairseq.objectives.advantages import leave_one_out
 
-_DECAY = 0.95  # of earlier updates' samples, since the model moves on
+_DECAY = 0.9  # of earlier updates' samples, since the model moves on
 
 
 class LearnedBaseline:

@@ -10,6 +10,7 @@ MAX_EXPONENT = 2.0  # the adaptive weight stays within a factor of e^2 of 1
 REFERENCE_SHARE = 0.9
 SHARE_RANGE = (1e-3, 0.9999)
 _CALIBRATION_TOKENS = 256
+_SAME_VECTOR = 1 - 1e-5  # as a cosine, less rounding
 _IMPOSSIBLE = -1e3  # as a log-probability; a copying model writes a finite number for log 0
 _TEMPERATURE_RANGE = (1e-3, 10.0)
 
@@ -18,7 +19,8 @@ class EmbeddingPrior:
     """prior(w | reference token r) = softmax over w of cos(emb(r), emb(w)) / temperature.
 
     Rows are made when asked for, so there is no V x V table. A token whose embedding is zero has
-    no vector: its own prior is one-hot, and it gets no share of any other.
+    no vector: its own prior is one-hot, and it gets no share of any other. Nor does a token get a
+    share from one with the very same vector: uncased vectors would give "Boy" half of "boy".
     """
 
     def __init__(self, embeddings: Tensor, temperature: float = 1.0) -> None:
@@ -69,7 +71,8 @@ class EmbeddingPrior:
     def _similarities(self, tokens: Tensor) -> Tensor:
         with torch.autocast(tokens.device.type, enabled=False):
             similarities = self.vectors[tokens] @ self.vectors.T  # [N, V]
-        similarities.masked_fill_(~(self.has_vector[tokens, None] & self.has_vector), -torch.inf)
+        shares = self.has_vector[tokens, None] & self.has_vector & (similarities < _SAME_VECTOR)
+        similarities.masked_fill_(~shares, -torch.inf)
         return similarities.scatter_(1, tokens[:, None], 1.0)
 
     def _typical_tokens(self, counts: Tensor) -> Tensor:

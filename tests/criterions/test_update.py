@@ -121,12 +121,12 @@ def test_under_autocast_weights_get_gradients_and_a_neural_reward_gets_none(copy
 
 def test_the_prior_takes_word_vectors_from_a_file(copy_data, tmp_path):
     vectors = tmp_path / "vectors.txt"
-    vectors.write_text("cat 1 0\ndog 1 0\nant 0 1\n")
-    flags = f"{T} --criterion apdc --prior-embeddings {vectors} --prior-temperature 0.01"
+    vectors.write_text("cat 1 0\ndog 24 7\nant 0 1\n")
+    flags = f"{T} --criterion apdc --prior-embeddings {vectors} --prior-temperature 0.04"
     model, criterion, _ = toy.build(copy_data, flags)
     cat, dog, eel = map(criterion.task.target_dictionary.index, ("cat", "dog", "eel"))
     priors = criterion.update.prior.get(model).probabilities(torch.tensor([cat, eel]))
-    assert priors[0, [cat, dog]].tolist() == pytest.approx([0.5, 0.5])
+    assert priors[0, [cat, dog]].tolist() == pytest.approx([0.731, 0.269], abs=1e-3)  # e to 1
     assert priors[1, eel] == 1
 
 

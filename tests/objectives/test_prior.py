@@ -54,3 +54,9 @@ def test_a_finite_stand_in_for_log_zero_is_left_out_like_the_real_one():
     prior, token = EmbeddingPrior(torch.eye(3)), torch.tensor([0])
     real, finite = (torch.tensor([[-0.5, -1, zero]]) for zero in (-torch.inf, -1e4))
     assert prior.divergence(finite, token) == prior.divergence(real, token)
+
+
+def test_a_token_with_the_same_vector_gets_no_share():
+    prior = EmbeddingPrior(torch.tensor([[3.0, 4], [3, 4], [-4, 3]]))  # boy, Boy, apple
+    shares = prior.probabilities(torch.tensor([0]))[0]
+    assert shares.tolist() == pytest.approx([0.731, 0, 0.269], abs=1e-3)  # e to 1
