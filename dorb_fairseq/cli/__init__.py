@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from dorb_fairseq import __version__
-from dorb_fairseq.cli import compare, plan, prepare, report, score
+from dorb_fairseq.cli import compare, plan, prepare, prior, report, score
 from dorb_fairseq.errors import DorbError
 
 
@@ -26,6 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     score.add_parser(commands)
     compare.add_parser(commands)
     report.add_parser(commands)
+    prior.add_parser(commands)
     args = parser.parse_args(argv)
 
     logging.basicConfig(format="dorb: %(message)s")

@@ -1,0 +1,1 @@
+"""Shows a word's prior, as training would compute it."""

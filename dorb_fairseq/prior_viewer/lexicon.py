@@ -1,0 +1,97 @@
+"""The tokens that a prior ranges over, with their embeddings."""
+
+import codecs
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dorb_fairseq.embeddings import load_embeddings
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.files import open_bytes
+from dorb_fairseq.prepared.manifest import MANIFEST_FILE, read_manifest
+from dorb_fairseq.prepared.pieces import MODEL_FILE, PieceVocabulary
+from dorb_fairseq.prepared.vocabulary import dictionary_path
+
+
+@dataclass(frozen=True)
+class Lexicon:
+    symbols: Sequence[str]
+    counts: Sequence[int]
+    embeddings: Tensor  # [V, D]
+    encode: Callable[[str], str] | None = None  # from text to pieces, where we know how
+
+
+def from_vectors(path: Path, size: int, asked: Sequence[str]) -> Lexicon:
+    """The first `size` words of a vector file, which lists the commonest first, and `asked`."""
+    if not path.is_file():
+        raise DorbError(f"{path} is not a vector file; a Hugging Face model needs --data too")
+    with open_bytes(path) as file:
+        rows = (line.removeprefix(codecs.BOM_UTF8).split(maxsplit=2) for line in file)
+        # A header is two whole numbers. A piece's marker would change how all are looked up.
+        entries = (row[0] for row in rows if row and not (len(row) == 2 and row[1].isdigit()))
+        words = dict.fromkeys(
+            word.decode(errors="replace").lstrip("▁") for word in islice(entries, size)
+        )
+    words |= dict.fromkeys(word.lstrip("▁") for word in asked if word.lower() not in words)
+    symbols = list(words)
+    return Lexicon(symbols, [1] * len(symbols), _read_embeddings(str(path), symbols))
+
+
+def from_data(folder: Path, lang: str | None, embeddings: str) -> Lexicon:
+    """The target dictionary of a prepared folder or a data-bin."""
+    from fairseq.data import Dictionary, data_utils  # slow, and a vector file does without
+
+    if not folder.is_dir():
+        raise DorbError(f"there is no folder {folder}")
+    if lang is None and (folder / MANIFEST_FILE).exists():
+        lang = read_manifest(folder).target_lang
+    lang = lang or data_utils.infer_language_pair(str(folder))[1]
+    if lang is None:
+        raise DorbError(f"the files in {folder} do not tell the target; pass --target-lang")
+    path = dictionary_path(folder, lang)
+    try:
+        dictionary = Dictionary.load(str(path))
+    except FileNotFoundError as error:
+        raise DorbError(f"there is no dictionary {path}") from error
+    except Exception as error:  # fairseq raises a bare one for bad encoding
+        raise DorbError(f"{path} is not a fairseq dictionary: {error}") from error
+    return _lexicon(dictionary, _read_embeddings(embeddings, dictionary.symbols), folder)
+
+
+def from_checkpoint(path: Path, folder: Path | None, embeddings: str | None) -> Lexicon:
+    """A model's target dictionary, with its decoder's embeddings unless others are named."""
+    from fairseq import checkpoint_utils
+
+    from dorb_fairseq import register
+    from dorb_fairseq.decoding.scoring import decoder_embeddings
+
+    register()
+    try:
+        (model,), _, task = checkpoint_utils.load_model_ensemble_and_task(
+            [str(path)], {"data": str(folder)} if folder else None
+        )
+    except Exception as error:  # torch, pickle and each task have errors of their own
+        advice = "" if folder else "; if its data has moved, pass --data"
+        raise DorbError(f"cannot load {path}: {error}{advice}") from error
+    dictionary = task.target_dictionary
+    if embeddings is None:
+        table = decoder_embeddings(model, len(dictionary))
+    else:
+        table = _read_embeddings(embeddings, dictionary.symbols)
+    return _lexicon(dictionary, table, folder or getattr(task, "folder", None))
+
+
+def _read_embeddings(source: str, symbols: Sequence[str]) -> Tensor:
+    return torch.from_numpy(load_embeddings(source, symbols))
+
+
+def _lexicon(dictionary: Any, embeddings: Tensor, folder: Path | None) -> Lexicon:
+    encode = None
+    if folder and (folder / MODEL_FILE).is_file():
+        encode = PieceVocabulary.load(folder / MODEL_FILE).encode
+    return Lexicon(dictionary.symbols, dictionary.count, embeddings, encode)
