@@ -124,7 +124,7 @@ def _rows(tables: list[Path]) -> Iterator[tuple[str, list[bytes]]]:
 def _decode(fields: list[bytes], place: str) -> np.ndarray:
     text = fields[-1].removeprefix(b"b'").removesuffix(b"'")  # as Python 3's csv writes bytes
     try:
-        boxes = int(fields[-3])
+        boxes = int(as_key(fields[-3].decode()))
         values = np.frombuffer(base64.b64decode(text, validate=True), "<f4")
     except ValueError as error:
         raise DorbError(f"{place} is cut short or damaged: {error}") from error

@@ -6,15 +6,17 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from dorb_fairseq.corpora import Dropped
-from dorb_fairseq.corpora.caption_formats import Entry, read_entries
+from dorb_fairseq.corpora.caption_json import read_caption_json
+from dorb_fairseq.corpora.caption_lists import Entry, read_caption_list
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
-from dorb_fairseq.files import read_lines
+from dorb_fairseq.files import content_suffix, read_lines
 
 # Karpathy's `restval` is the part of COCO's validation set that he left over for training.
 _SPLITS = {"train": "train", "restval": "train", "test": "test"}
 _SPLITS |= dict.fromkeys(["val", "valid", "validation", "dev"], "valid")
-_HAS_WORD = re.compile(r"\w")
+_HAS_WORD = re.compile(r"[^\W_]")
+_NUMBER = re.compile(r"0*(\d+)(?:\.0+)?")  # File names write 42 as 042, and data frames as 42.0.
 
 
 class ImageName(NamedTuple):
@@ -43,7 +45,7 @@ def read_captions(
     listed = _read_list(image_list) if image_list else {}
     missing, seen, marks = dict(listed), set(), set()
     for path in paths:
-        for entry in read_entries(path):
+        for entry in _read_entries(path):
             if isinstance(entry, Dropped):
                 yield entry
                 continue
@@ -74,15 +76,23 @@ def read_captions(
         )
 
 
+def _read_entries(path: Path) -> Iterator[Entry | Dropped]:
+    if path.is_dir():
+        raise DorbError(f"{path} is a folder: give the file of captions, and images as --images")
+    return read_caption_json(path) if content_suffix(path) == ".json" else read_caption_list(path)
+
+
 def _example(entry: Entry) -> Example:
     file = entry.file.strip().replace("\\", "/")
     image_id = _as_id(PurePosixPath(file).stem if entry.id is None else str(entry.id))
-    captions = [" ".join(text.split()) for text in entry.captions if _HAS_WORD.search(text)]
+    texts = filter(_HAS_WORD.search, entry.captions)
+    captions = [" ".join(text.replace("\0", " ").split()) for text in texts]
     return Example(file, captions, {"image_id": image_id})
 
 
 def _as_id(text: str) -> str:
-    return text.lstrip("0") or "0" if text.isdecimal() else text
+    number = _NUMBER.fullmatch(text)
+    return number[1] if number else text
 
 
 def _split_of(entry: Entry, path: Path) -> str | None:

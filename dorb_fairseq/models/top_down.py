@@ -51,7 +51,9 @@ class RegionEncoder(MemoryEncoder):
         self.register_buffer("feature_marker", torch.zeros(width))
         self.project = nn.Sequential()
         if size := cfg.region_embed_dim:
-            self.project.extend([nn.Linear(width, size), nn.ReLU(), nn.Dropout(cfg.dropout)])
+            norm = nn.LayerNorm(size)  # or the projection grows until it saturates the LSTMs
+            nn.init.constant_(norm.weight, 0.5)
+            self.project.extend([nn.Linear(width, size), norm, nn.Dropout(cfg.dropout)])
 
     def forward(self, src_regions: Tensor, src_padding: Tensor, **unused: Any) -> Memory:
         """`src_regions` [B, S, *] may be of any precision. `src_padding` is [B, S]."""
@@ -70,6 +72,10 @@ class TopDownDecoder(RecurrentDecoder):
         self.attention = AdditiveAttention(region_width, width, cfg.attention_dim)
         self.language_lstm = nn.LSTMCell(region_width + width, width)
         self.dropout = nn.Dropout(cfg.dropout)
+        self.embed_tokens.weight.data *= 3  # a word must be heard beside the image, two LSTMs away
+        # From a flat start the LSTMs saturate to express word frequencies, and stall for epochs.
+        bias = self.output_projection.bias.data
+        bias.copy_(_zipf_log_weights(dictionary.symbols[: len(bias)]))
 
     def start(self, memory: Memory) -> State:
         return (memory.summary.new_zeros(len(memory.summary), self.language_lstm.hidden_size),) * 4
@@ -82,12 +88,18 @@ class TopDownDecoder(RecurrentDecoder):
         return Step(self.dropout(speaking[0]), weights), (*looking, *speaking)
 
 
+def _zipf_log_weights(symbols: list[str]) -> Tensor:
+    """A dictionary lists common symbols first, apart from padding and SentencePiece's bytes."""
+    is_rare = torch.tensor([s in ("<s>", "<pad>") or s.startswith("<0x") for s in symbols])
+    return -(~is_rare).cumsum(0).masked_fill(is_rare, len(symbols)).log()
+
+
 register_preset(
     "top_down",
     "top_down_small",
     embed_dim=128,
-    decoder_hidden_size=192,
+    decoder_hidden_size=128,
     attention_dim=64,
-    region_embed_dim=128,
+    region_embed_dim=64,
     dropout=0.3,
 )

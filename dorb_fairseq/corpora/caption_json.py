@@ -1,4 +1,4 @@
-"""Karpathy's JSON, COCO's annotations and Flickr's caption lists."""
+"""Karpathy's JSON and COCO's annotations."""
 
 import codecs
 import re
@@ -6,36 +6,27 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import ijson
 from msgspec import Meta, Struct, ValidationError, convert
 
 from dorb_fairseq.corpora import Dropped
+from dorb_fairseq.corpora.caption_lists import Entry
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.files import content_suffix, open_bytes, read_lines
+from dorb_fairseq.files import open_bytes
 
 _Record = TypeVar("_Record")
 _Name = Annotated[str, Meta(pattern=r"\S")]
 
-# Flickr8k has `NAME#0<tab>TEXT`, and one `NAME.1#0`. Copies have `NAME,TEXT` or `NAME| 0| TEXT`.
-_LINE = re.compile(
-    r'(?P<file>[^\t,;|"]+?\.[A-Za-z]\w{1,3})(?:\.\d+)?(?:#\d+)?"? *'
-    r"(?:(?P<csv>[,;])|\|(?: *\d+[ |])?|\t|$)(?P<caption>.*)"
-)
-_HEADER = re.compile(r"(image|file)\w*\W+\w*(caption|comment)\w*(\W+comment)?\W*", re.IGNORECASE)
-
-
-class Entry(NamedTuple):
-    file: str
-    captions: list[str]
-    id: int | str | None = None
-    split: str | None = None
-
 
 class _Sentence(Struct):
     raw: str | None = None
-    tokens: list[str] = []
+    tokens: list[str] | None = None
+
+    def __post_init__(self) -> None:
+        if self.raw is None and self.tokens is None:
+            raise ValueError("A sentence has neither `raw` nor `tokens`")
 
 
 class _KarpathyImage(Struct):
@@ -57,11 +48,7 @@ class _Annotation(Struct):
     caption: str
 
 
-def read_entries(path: Path) -> Iterator[Entry | Dropped]:
-    if path.is_dir():
-        raise DorbError(f"{path} is a folder: give the file of captions, and images as --images")
-    if content_suffix(path) != ".json":
-        return _read_flickr(path)
+def read_caption_json(path: Path) -> Iterator[Entry | Dropped]:
     images = _items(path, "images")
     if (first := next(images, None)) is None:
         raise DorbError(f'{path} is neither Karpathy nor COCO JSON: it lists no "images"')
@@ -73,7 +60,7 @@ def _read_karpathy(path: Path, images: Iterator[Any]) -> Iterator[Entry]:
     for image in _checked(images, _KarpathyImage, f"{path}, image"):
         yield Entry(
             f"{image.filepath.rstrip('/')}/{image.filename}" if image.filepath else image.filename,
-            [" ".join(s.tokens) if s.raw is None else s.raw for s in image.sentences],
+            [s.raw or " ".join(s.tokens or ()) for s in image.sentences],
             image.imgid if image.cocoid is None else image.cocoid,
             image.split,
         )
@@ -86,24 +73,6 @@ def _read_coco(path: Path, images: Iterator[Any]) -> Iterator[Entry | Dropped]:
     for image in _checked(images, _CocoImage, f"{path}, image"):
         yield Entry(image.file_name, captions.pop(str(image.id), []), image.id)
     yield from (Dropped('not among the "images"') for _ in captions)
-
-
-def _read_flickr(path: Path) -> Iterator[Entry]:
-    captions: dict[str, list[str]] = defaultdict(list)
-    for number, raw in enumerate(read_lines(path), 1):
-        line = raw.strip().removeprefix('"')
-        if not line.strip(",;|\t") or (not captions and _HEADER.fullmatch(line)):
-            continue
-        if not (match := _LINE.fullmatch(line)):
-            raise DorbError(
-                f"{path}, line {number} is not an image's file name, a tab and a caption "
-                f"(JSON is read from a file named .json): {line[:60]!r}"
-            )
-        caption = match["caption"].strip()
-        if match["csv"] and (quoted := re.fullmatch(r'"((?:[^"]|"")*)"', caption)):
-            caption = quoted[1].replace('""', '"')
-        captions[match["file"]].append(caption)
-    yield from map(Entry, captions, captions.values())
 
 
 def _items(path: Path, key: str) -> Iterator[Any]:
