@@ -11,7 +11,7 @@ import regex
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import content_suffix, open_bytes
 from dorb_fairseq.pretrained import HUB_NAME, load_pretrained
-from dorb_fairseq.rewards.scripts import UNSEGMENTED_CHARACTER
+from dorb_fairseq.text.scripts import UNSEGMENTED_CHARACTER
 
 _FILE_SUFFIXES = (".txt", ".vec", ".tsv", ".emb", ".bin", ".zip")
 _SPECIAL = regex.compile(r"<[^<>]+>|madeupword\d+")

@@ -19,9 +19,9 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
+from dorb_fairseq.corpora.quora import Pair, read_pairs
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.pretrained import load_pretrained, quiet_transformers
-from dorb_fairseq.rewards.learned.quora import Pair, read_pairs
 
 LABELS = ("not_duplicate", "duplicate")
 MAX_LENGTH = 128  # tokens of a pair

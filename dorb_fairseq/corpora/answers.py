@@ -4,15 +4,14 @@ import regex
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
+from dorb_fairseq.text.scripts import UNSEGMENTED_CHARACTER
 
 ANSWER_MARKERS = ("<answer>", "</answer>")
 DEFAULT_MAX_WORDS = 300
 
 _OPEN, _CLOSE = ANSWER_MARKERS
 _MARKER = regex.compile(r"<(/?answer)>")
-# Letters between which Unicode lets a line break, or would given a dictionary (Thai, Khmer).
-_SPACELESS = r"[[\p{lb=ID}\p{lb=CJ}\p{lb=SA}\p{Tibetan}]&&\p{L}]"
-_WORD = regex.compile(rf"(?V1){_SPACELESS}\p{{M}}*|[^ {_SPACELESS}]+")
+_WORD = regex.compile(rf"(?V1){UNSEGMENTED_CHARACTER}\p{{M}}*|[^ {UNSEGMENTED_CHARACTER}]+")
 
 
 def question_input(context: str, answer: str, answer_start: int, max_words: int) -> Example:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from dorb_fairseq.corpora import Dropped
 from dorb_fairseq.corpora.cnndm_formats import Story, read_json_lines, read_line_files, read_story
-from dorb_fairseq.corpora.cnndm_sentences import split_sentences, with_full_stop
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.files import content_suffix, find_files, read_lines
+from dorb_fairseq.text.sentences import split_sentences, with_full_stop
 
 logger = logging.getLogger(__name__)
 

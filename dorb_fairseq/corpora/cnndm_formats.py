@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import msgspec
 
-from dorb_fairseq.corpora.cnndm_sentences import split_sentences
 from dorb_fairseq.corpora.parallel import read_parallel
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.files import read_lines
+from dorb_fairseq.text.sentences import SENTENCE_MARK, split_sentences
 
 logger = logging.getLogger(__name__)
 
-_SENTENCE_BREAK = re.compile(r"</?[st]>|<[nq]>|\n")
+_SENTENCE_BREAK = re.compile(rf"{SENTENCE_MARK.pattern}|\n")
 
 
 class Story(NamedTuple):

@@ -14,7 +14,7 @@ from dorb_fairseq.decoding.policy import Policy
 from dorb_fairseq.decoding.rules import OutputRules
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
-from dorb_fairseq.rewards.scripts import UNKNOWN_IN_REFERENCE
+from dorb_fairseq.text.scripts import UNKNOWN_IN_REFERENCE
 
 Batch = dict[str, Any]
 
@@ -42,6 +42,7 @@ class BatchReader:
         self._controls = torch.tensor([self.dictionary.bos(), *controls])
         self._target_pieces = self._spell(self.dictionary)
         self._fill_slots = getattr(task, "fill_slots", lambda pieces, example: pieces)
+        self._as_lines = getattr(task, "as_lines", str)
 
     def policy(
         self,
@@ -81,7 +82,7 @@ class BatchReader:
 
     def text(self, pieces: str, example: Example) -> str:
         """One output as plain text, with any words that it copied from its example's source."""
-        return self.detokenize(self._fill_slots(pieces, example))
+        return self._as_lines(self.detokenize(self._fill_slots(pieces, example)))
 
     def texts(self, tokens: Tensor, examples: Sequence[Example]) -> list[str]:
         return [self.text(*row) for row in zip(self.pieces(tokens), examples, strict=True)]

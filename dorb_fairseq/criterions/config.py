@@ -1,7 +1,6 @@
 """Every criterion flag. Each criterion is a set of defaults for them."""
 
-import math
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass
 from typing import Any, Optional
 
 from fairseq.criterions.label_smoothed_cross_entropy import (
@@ -10,6 +9,7 @@ from fairseq.criterions.label_smoothed_cross_entropy import (
 from fairseq.dataclass import ChoiceEnum
 
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.flags import check_ranges, flag, flag_name, with_default
 from dorb_fairseq.objectives.prior import REFERENCE_SHARE, SHARE_RANGE
 
 ADVANTAGES: Any = ChoiceEnum(["greedy", "leave_one_out", "rollout", "shaped", "learned"])
@@ -20,114 +20,101 @@ CONTEXTS: Any = ChoiceEnum(["reference", "sample"])
 DECODERS: Any = ChoiceEnum(["auto", "generic"])
 
 
-def _flag(default: Any, help: str, low: float | None = None, high: float = math.inf) -> Any:
-    return field(default=default, metadata={"help": help, "low": low, "high": high})
-
-
 @dataclass
 class ScstConfig(LabelSmoothedCrossEntropyCriterionConfig):
     """Inherits --label-smoothing and its kin, so that an MLE command keeps its flags."""
 
     # Which reward counts now
-    rewards: str = _flag(
+    rewards: str = flag(
         "bleu", "comma-separated rewards, each NAME or FILE.py:function, then any :option=value"
     )
-    reward_lang: Optional[str] = _flag(None, "language of the outputs; by default the task's")
-    bleu_smoothing: SMOOTHINGS = _flag("exp", "how BLEU rewards smooth one sentence's counts")
-    reward_schedule: str = _flag("weighted", "sm, hm, alternate, random, weighted or FILE.py:Class")
-    reward_weights: Optional[str] = _flag(
+    reward_lang: Optional[str] = flag(None, "language of the outputs; by default the task's")
+    bleu_smoothing: SMOOTHINGS = flag("exp", "how BLEU rewards smooth one sentence's counts")
+    reward_schedule: str = flag("weighted", "sm, hm, alternate, random, weighted or FILE.py:Class")
+    reward_weights: Optional[str] = flag(
         None, "comma-separated weights for the weighted schedule; by default the mean"
     )
-    bandit_gamma: float = _flag(0.15, "Exp3's exploration rate", 1e-6, 1)
-    bandit_round: int = _flag(10, "updates between two scorings of validation data", 1)
-    controller_round: int = _flag(30, "updates between two choices of hm's controller", 1)
-    bandit_history: int = _flag(20, "past rounds that a score is scaled against", 2)
-    bandit_valid_size: int = _flag(200, "validation inputs scored each round; 0 for all", 0)
-    bandit_feedback: FEEDBACKS = _flag("level", "scale a score's level, or its gain in the round")
-    bandit_metrics: Optional[str] = _flag(
+    bandit_gamma: float = flag(0.15, "Exp3's exploration rate", 1e-6, 1)
+    bandit_round: int = flag(10, "updates between two scorings of validation data", 1)
+    controller_round: int = flag(30, "updates between two choices of hm's controller", 1)
+    bandit_history: int = flag(20, "past rounds that a score is scaled against", 2)
+    bandit_valid_size: int = flag(200, "validation inputs scored each round; 0 for all", 0)
+    bandit_feedback: FEEDBACKS = flag("level", "scale a score's level, or its gain in the round")
+    bandit_metrics: Optional[str] = flag(
         None, "what the bandit is judged on; by default the rewards"
     )
 
     # How tokens get credit
-    advantage: ADVANTAGES = _flag("greedy", "the baseline that a sample is compared with")
-    samples: Optional[int] = _flag(
+    advantage: ADVANTAGES = flag("greedy", "the baseline that a sample is compared with")
+    samples: Optional[int] = flag(
         None, "samples for each input; by default 4 with leave_one_out, else 1", 1
     )
-    rollouts: int = _flag(4, "K, the completions that estimate a prefix's value", 1)
-    rollout_stride: int = _flag(1, "tokens between two prefixes that get rollouts", 1)
-    rollout_max_tokens: int = _flag(
+    rollouts: int = flag(4, "K, the completions that estimate a prefix's value", 1)
+    rollout_stride: int = flag(1, "tokens between two prefixes that get rollouts", 1)
+    rollout_max_tokens: int = flag(
         100_000, "memory budget: rollouts decoded at once, times the length limit", 1
     )
-    sample_max_len_a: float = _flag(
+    sample_max_len_a: float = flag(
         1.5, "outputs stop at ax + b tokens, x being the longer of source and reference", 0
     )
-    sample_max_len_b: int = _flag(10, "see --sample-max-len-a", 1)
-    sampler: DECODERS = _flag("auto", "generic turns the tuned decoders off")
+    sample_max_len_b: int = flag(10, "see --sample-max-len-a", 1)
+    sampler: DECODERS = flag("auto", "generic turns the tuned decoders off")
 
     # What holds the model near the data
-    mle_weight: float = _flag(0.0, "share of cross-entropy in the loss", 0, 1)
-    prior: PRIORS = _flag("none", "embedding prior: none, fixed (PDC) or adaptive (APDC)")
-    apdc_alpha: float = _flag(5.0, "how strongly the advantage sets the prior's weight", 0)
-    apdc_beta: float = _flag(0.05, "weight of the prior's KL term", 0)
-    prior_embeddings: Optional[str] = _flag(
+    mle_weight: float = flag(0.0, "share of cross-entropy in the loss", 0, 1)
+    prior: PRIORS = flag("none", "embedding prior: none, fixed (PDC) or adaptive (APDC)")
+    apdc_alpha: float = flag(5.0, "how strongly the advantage sets the prior's weight", 0)
+    apdc_beta: float = flag(0.05, "weight of the prior's KL term", 0)
+    prior_embeddings: Optional[str] = flag(
         None, "a word vector file or Hugging Face model; by default the starting model's own"
     )
-    prior_temperature: Optional[float] = _flag(
+    prior_temperature: Optional[float] = flag(
         None, "temperature of the prior; by default set from --prior-reference-share", 1e-6
     )
-    prior_reference_share: float = _flag(
+    prior_reference_share: float = flag(
         REFERENCE_SHARE, "median share of the prior that the reference token keeps", *SHARE_RANGE
     )
-    prior_context: CONTEXTS = _flag("reference", "the prefixes on which the KL term is taken")
-    transport_weight: float = _flag(0.0, "weight of the optimal-transport distance (OTRL)", 0)
-    mixer_step: int = _flag(
+    prior_context: CONTEXTS = flag("reference", "the prefixes on which the KL term is taken")
+    transport_weight: float = flag(0.0, "weight of the optimal-transport distance (OTRL)", 0)
+    mixer_step: int = flag(
         0, "tokens that MIXER's reference prefix gives up at each stage; 0 for no prefix", 0
     )
-    mixer_interval: int = _flag(50, "updates in a stage of MIXER", 1)
-    mixer_length: Optional[int] = _flag(
+    mixer_interval: int = flag(50, "updates in a stage of MIXER", 1)
+    mixer_length: Optional[int] = flag(
         None, "the length that the prefix shrinks from; by default each reference's own", 1
     )
 
 
-def _with_default(name: str, default: Any) -> Any:
-    (base,) = (entry for entry in fields(ScstConfig) if entry.name == name)
-    return field(default=default, metadata=base.metadata)
-
-
 @dataclass
 class DorbConfig(ScstConfig):
-    rewards: str = _with_default("rewards", "bleu,chrf")
-    reward_schedule: str = _with_default("reward_schedule", "sm")
+    rewards: str = with_default(ScstConfig, "rewards", "bleu,chrf")
+    reward_schedule: str = with_default(ScstConfig, "reward_schedule", "sm")
     # The paper has 0, with which the arms buy one metric with another.
-    mle_weight: float = _with_default("mle_weight", 0.1)
+    mle_weight: float = with_default(ScstConfig, "mle_weight", 0.1)
 
 
 @dataclass
 class ApdcConfig(ScstConfig):
-    advantage: ADVANTAGES = _with_default("advantage", "rollout")
-    prior: PRIORS = _with_default("prior", "adaptive")
+    advantage: ADVANTAGES = with_default(ScstConfig, "advantage", "rollout")
+    prior: PRIORS = with_default(ScstConfig, "prior", "adaptive")
 
 
 @dataclass
 class MixerConfig(ScstConfig):
-    advantage: ADVANTAGES = _with_default("advantage", "learned")
-    mixer_step: int = _with_default("mixer_step", 3)
+    advantage: ADVANTAGES = with_default(ScstConfig, "advantage", "learned")
+    mixer_step: int = with_default(ScstConfig, "mixer_step", 3)
 
 
 @dataclass
 class Rl4nmtConfig(ScstConfig):
-    bleu_smoothing: SMOOTHINGS = _with_default("bleu_smoothing", "add_one")
-    advantage: ADVANTAGES = _with_default("advantage", "shaped")
-    mle_weight: float = _with_default("mle_weight", 0.3)
+    bleu_smoothing: SMOOTHINGS = with_default(ScstConfig, "bleu_smoothing", "add_one")
+    advantage: ADVANTAGES = with_default(ScstConfig, "advantage", "shaped")
+    mle_weight: float = with_default(ScstConfig, "mle_weight", 0.3)
 
 
 @dataclass
 class OtrlConfig(ScstConfig):
-    transport_weight: float = _with_default("transport_weight", 0.1)
-
-
-def flag_name(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    transport_weight: float = with_default(ScstConfig, "transport_weight", 0.1)
 
 
 def sample_count(cfg: ScstConfig) -> int:
@@ -140,13 +127,7 @@ def needs_embeddings(cfg: ScstConfig) -> bool:
 
 def check(cfg: ScstConfig) -> None:
     """Refuses values out of range, and flags that would be silently ignored."""
-    for entry in fields(ScstConfig):
-        low, high = entry.metadata.get("low"), entry.metadata.get("high")
-        value = None if low is None else getattr(cfg, entry.name)
-        if value is not None and not (low <= value <= high and math.isfinite(value)):
-            allowed = f"at least {low}" if high == math.inf else f"from {low} to {high}"
-            raise DorbError(f"{flag_name(entry.name)} must be {allowed}, not {value}")
-
+    check_ranges(ScstConfig, cfg)
     if cfg.advantage == "leave_one_out" and sample_count(cfg) < 2:
         raise DorbError("--advantage leave_one_out needs --samples 2 or more")
     for name, is_used, condition in (

@@ -27,6 +27,8 @@ logger = logging.getLogger(__name__)
 class PolicyGradientCriterion(FairseqCriterion):
     """Has no parameters or submodules, so rewards stay out of the optimizer and checkpoints."""
 
+    adds_decoder_penalty = True  # so that our tasks do not add it again
+
     def __init__(self, cfg: ScstConfig, task: Any) -> None:
         super().__init__(task)
         check(cfg)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dorb_fairseq.criterions import meters, ranks
-from dorb_fairseq.criterions.config import ScstConfig, flag_name, needs_embeddings
+from dorb_fairseq.criterions.config import ScstConfig, needs_embeddings
 from dorb_fairseq.criterions.progress import Progress
 from dorb_fairseq.criterions.round_validation import RoundValidation
 from dorb_fairseq.criterions.run_log import RunLog
@@ -15,6 +15,7 @@ from dorb_fairseq.criterions.update import Update
 from dorb_fairseq.decoding.scoring import check_states
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.evaluation.checks import check_spaces
+from dorb_fairseq.flags import flag_name
 from dorb_fairseq.rewards.spec import split_list
 from dorb_fairseq.schedules.curriculum import Curriculum
 

@@ -10,8 +10,8 @@ import regex
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.rewards import Reward
-from dorb_fairseq.rewards.scripts import UNSEGMENTED_CHARACTER
-from dorb_fairseq.rewards.sentences import SENTENCE_MARK
+from dorb_fairseq.text.scripts import UNSEGMENTED_CHARACTER
+from dorb_fairseq.text.sentences import SENTENCE_MARK
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")

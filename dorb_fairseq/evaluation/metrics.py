@@ -14,12 +14,13 @@ from dorb_fairseq.errors import DorbError
 from dorb_fairseq.evaluation.checks import check_spaces, warn_of_mismatch
 from dorb_fairseq.evaluation.protocols import find_protocol
 from dorb_fairseq.example import Example
+from dorb_fairseq.prepared.summaries import with_line_breaks
 from dorb_fairseq.rewards import Reward, load_reward
 from dorb_fairseq.rewards.base import MissingExtra
 from dorb_fairseq.rewards.loading import BUILT_IN, describe_unknown, language_of
-from dorb_fairseq.rewards.scripts import UNKNOWN_IN_REFERENCE
 from dorb_fairseq.rewards.spec import parse_spec, split_list
 from dorb_fairseq.rewards.tokenizer import sharing_tokens
+from dorb_fairseq.text.scripts import UNKNOWN_IN_REFERENCE
 
 logger = logging.getLogger(__name__)
 
@@ -78,6 +79,8 @@ class Metrics:
         """Each metric on all inputs, followed by the protocol's subsets, such as `bleu_seen`."""
         self.check_examples(examples)  # before any metric takes its time
         check_spaces(self._rewards.values(), examples, self._lang_flag)
+        if any("\n" in text for example in examples for text in example.references):
+            runs = [[with_line_breaks(text) for text in outputs] for outputs in runs]
         for outputs in runs if self._rewards.keys() - self._ruled else ():
             warn_of_mismatch(outputs, examples)
         examples = _hide_unknown_words(examples)

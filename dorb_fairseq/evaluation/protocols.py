@@ -13,8 +13,8 @@ from dorb_fairseq.evaluation.variants import CocoBleu, CocoRougeL, MultiBleu
 from dorb_fairseq.example import Example
 from dorb_fairseq.rewards import Reward, load_reward
 from dorb_fairseq.rewards.loading import describe_unknown
-from dorb_fairseq.rewards.sentences import sentence_lines
 from dorb_fairseq.rewards.spec import parse_spec, split_list
+from dorb_fairseq.text.sentences import sentence_lines
 
 logger = logging.getLogger(__name__)
 

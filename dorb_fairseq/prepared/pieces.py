@@ -13,6 +13,9 @@ from dorb_fairseq.prepared.vocabulary import EOS, SPECIALS, UNK, Vocabulary, tid
 
 MODEL_FILE = "sentencepiece.model"
 
+_WORD = re.compile(r"[^ ▁]+")
+_BYTE = re.compile(r"<0x[0-9A-F]{2}>")
+
 
 class PieceVocabulary(Vocabulary):
     kind = "pieces"
@@ -86,5 +89,17 @@ class PieceVocabulary(Vocabulary):
         return tidy_spaces(self._model.decode_pieces(tokens.split()).replace("\0", ""))
 
     def spans(self, text: str) -> list[tuple[int, int]]:
-        pieces = self._model.encode(text, out_type="immutable_proto").pieces
-        return [(piece.begin, piece.end) for piece in pieces]
+        spans: list[tuple[int, int]] = []
+        # For each word in turn, the character that each of its bytes belongs to.
+        words = (
+            [index for index in range(*word.span()) for _ in text[index].encode()]
+            for word in _WORD.finditer(text)
+        )
+        owners: list[int] = []
+        for piece in self._model.encode(text, out_type=str):
+            if piece.startswith("▁") or not spans:
+                owners = next(words, [])
+            size = 1 if _BYTE.fullmatch(piece) else len(piece.lstrip("▁").encode())
+            held, owners = owners[:size], owners[size:]
+            spans.append((held[0], held[-1] + 1) if held else (0, 0))
+        return spans

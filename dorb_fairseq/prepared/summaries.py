@@ -20,6 +20,6 @@ def summary_target(summary: str, max_words: int) -> str:
     return first_words(joined, max_words, [SENTENCE_BREAK])
 
 
-def sentence_lines(output: str) -> str:
+def with_line_breaks(output: str) -> str:
     """A model's output with a sentence a line, as references have it."""
-    return _BREAK.sub("\n", output).strip()
+    return _BREAK.sub("\n", output)

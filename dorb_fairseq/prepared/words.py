@@ -15,6 +15,7 @@ import regex
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import read_lines
 from dorb_fairseq.prepared.vocabulary import EOS, SPECIALS, UNK, Vocabulary, tidy_spaces
+from dorb_fairseq.text.scripts import UNSEGMENTED_CHARACTER
 
 SLOTS = tuple(f"<slot-{number}>" for number in range(200))
 
@@ -22,8 +23,7 @@ SLOTS = tuple(f"<slot-{number}>" for number in range(200))
 # is copied stays the same token whatever surrounds it.
 JOINER = "￭"
 
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
-_LETTERS = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+"
+_LETTERS = rf"[[\p{{L}}\p{{M}}\p{{N}}]--{UNSEGMENTED_CHARACTER}]+"
 _WORD = rf"{_LETTERS}(?:(?<=\d)[.,](?=\d){_LETTERS})*"
 _MARKER = regex.compile(r"</?[a-z]+>")
 _SLOT = regex.compile(r"<slot-(\d+)>")

@@ -9,7 +9,7 @@ from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.rewards.base import MeanReward
 from dorb_fairseq.rewards.batch import group_by_references
-from dorb_fairseq.rewards.scripts import UNSEGMENTED_CHARACTER
+from dorb_fairseq.text.scripts import UNSEGMENTED_CHARACTER
 
 _WORD = regex.compile(rf"(?V1){UNSEGMENTED_CHARACTER}|[\S--{UNSEGMENTED_CHARACTER}]+")
 _SLACK = 0.1

@@ -29,7 +29,7 @@ def _any_of(words: str) -> str:
     return "(?:{})".format("|".join(f"{w[0]}(?i:{w[1:]})" for w in longest_first))
 
 
-ABBREVIATION = (
+_ABBREVIATION = (
     rf"(?:(?i:{_any_of(_ABBREVIATIONS)})|{_any_of(_CAPITALISED_ABBREVIATIONS)}"
     r"|[A-Za-z](?:\.[A-Za-z])*)\."
 )
@@ -59,7 +59,7 @@ _RULES = [
     rf"[A-HJ-XZn]'{_LETTER}{{2,}}",
     rf"{_LETTER}+[aeiouyAEIOUY]'[aeiouA-Z]{_LETTER}*",
     rf"{_INITIAL.pattern}(?={_OPENER.pattern})",
-    ABBREVIATION,
+    _ABBREVIATION,
     rf"(?i:{_any_of(_BEFORE_NUMBERS)})\.(?=\s?\d)",
     *(rf"{word}(?:\.(?=[,;:]))?" for word in (_WORD, _COMPOUND, _HYPHENATED)),
     rf"{_SLASHED_PART}(?:/{_SLASHED_PART}){{1,2}}",

@@ -12,8 +12,8 @@ from dorb_fairseq.rewards.base import MeanReward, ratio
 from dorb_fairseq.rewards.batch import Batch, group_by_references
 from dorb_fairseq.rewards.lcs import lcs_lengths, union_lcs_lengths
 from dorb_fairseq.rewards.ngrams import count_matches
-from dorb_fairseq.rewards.scripts import UNSEGMENTED_CHARACTER
 from dorb_fairseq.rewards.tokenizer import Tokenizer
+from dorb_fairseq.text.scripts import UNSEGMENTED_CHARACTER
 
 _LETTER = rf"[[\p{{L}}\p{{Nd}}]--{UNSEGMENTED_CHARACTER}]"
 _NON_LATIN_LETTER = rf"[{_LETTER}--[\p{{Latin}}\p{{Common}}]]"

@@ -89,6 +89,12 @@ class PreparedTask(TranslationTask):
         self.cfg.eval_bleu_remove_bpe = None
         return model
 
+    def build_criterion(self, cfg: Any) -> Any:
+        criterion = super().build_criterion(cfg)
+        if not getattr(criterion, "adds_decoder_penalty", False):
+            criterion.register_forward_hook(_add_decoder_penalty)
+        return criterion
+
     def fill_slots(self, tokens: str, example: Example) -> str:
         """An output's tokens, with the words that it copied spelled out."""
         return self.vocabulary.fill_slots(tokens, example.source)
@@ -145,3 +151,12 @@ class PreparedTask(TranslationTask):
 
     def build_tokenizer(self, args: Any) -> None:
         return None
+
+
+def _add_decoder_penalty(criterion: Any, arguments: tuple[Any, ...], result: Any) -> Any:
+    """Gives fairseq's own criteria the pointer-generator's coverage loss."""
+    penalty = getattr(arguments[0].decoder, "penalty", None)
+    if penalty is None:
+        return result
+    loss, size, logged = result
+    return loss + penalty, size, logged | {"loss": logged["loss"] + penalty.detach()}

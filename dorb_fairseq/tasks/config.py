@@ -43,5 +43,6 @@ class ScorerConfig(FairseqDataclass):
     scoring_lang: Optional[str] = field(
         default=None, metadata={"help": "language of the outputs; by default the task's"}
     )
+    scoring_options: str = flag("", "the metric's options, such as model=DIR:device=cpu")
     target_lang: Optional[str] = II("task.target_lang")
     data: Optional[str] = II("task.data")

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -28,17 +27,10 @@ def announce_batch(examples: Iterable[Example]) -> None:
     _unscored_rows.extend(examples)
 
 
-@dataclass
-class RewardScorerConfig(ScorerConfig):
-    scoring_options: str = field(
-        default="", metadata={"help": "the metric's options, such as model=DIR:device=cpu"}
-    )
-
-
 class RewardScorer(BaseScorer):
     metric: ClassVar[str]
 
-    def __init__(self, cfg: RewardScorerConfig) -> None:
+    def __init__(self, cfg: ScorerConfig) -> None:
         super().__init__(cfg)
         announce_batch([])
         self._examples: list[Example] = []
@@ -86,4 +78,4 @@ def _target_language(cfg: ScorerConfig) -> str | None:
 for _name in BUILT_IN:
     # fairseq wants a class of its own, with a name of its own, for each scorer.
     _scorer = type(f"RewardScorer_{_name}", (RewardScorer,), {"metric": _name})
-    register_scorer(f"dorb_{_name}", dataclass=RewardScorerConfig)(_scorer)
+    register_scorer(f"dorb_{_name}", dataclass=ScorerConfig)(_scorer)

@@ -36,15 +36,15 @@ class TokenTags:
         source, text = example.source, _unmarked(example.source)
         spans = torch.tensor([*self.vocabulary.spans(source), (0, 0)])
         is_text = torch.tensor([bool(text[start:end].strip()) for start, end in spans.tolist()])
-        last = (spans[:, 1] - 1).contiguous()  # a piece's first character may be a space
+        first = spans[:, 0].contiguous()
 
         opening, closing = map(source.index, ANSWER_MARKERS)
-        in_answer = is_text & (opening < last) & (last < closing)
+        in_answer = is_text & (opening < first) & (first < closing)
         answer = torch.where(in_answer.cumsum(0) == 1, BEGINS, INSIDE).where(in_answer, OUTSIDE)
         described = {"src_spans": spans, "src_answer": answer}
         if self.from_spacy:
             starts, pos, entities = map(torch.tensor, read_tags(example))
-            holder = torch.searchsorted(starts, last, right=True) - 1
+            holder = torch.searchsorted(starts, first, right=True) - 1
             described |= {"src_pos": pos[holder] * is_text, "src_ner": entities[holder] * is_text}
         return described
 

@@ -4,6 +4,7 @@ import sys
 from dataclasses import replace
 
 import pytest
+import spacy
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,22 +12,7 @@ from dorb_fairseq.corpora import Dropped
 from dorb_fairseq.corpora.answers import parse_question_line, question_input
 from dorb_fairseq.corpora.tags import ENTITY_TAGS, POS_TAGS, Tagger, read_tags
 from dorb_fairseq.errors import DorbError
-
-spacy = pytest.importorskip("spacy", reason="needs the spacy extra")
-
-
-def save_pipeline(folder, pos=True, entities=True):
-    """Numbers are NUM, all else is NOUN, and there are two entities."""
-    nlp = spacy.blank("xx")
-    if pos:
-        ruler = nlp.add_pipe("attribute_ruler")
-        ruler.add([[{"IS_DIGIT": False}]], {"POS": "NOUN"})
-        ruler.add([[{"IS_DIGIT": True}]], {"POS": "NUM"})
-    if entities:
-        patterns = [{"label": "FAC", "pattern": "Oak Mill"}, {"label": "TOOL", "pattern": "saw"}]
-        nlp.add_pipe("entity_ruler").add_patterns(patterns)
-    nlp.to_disk(folder)
-    return folder
+from tests.tiny_pipeline import save_pipeline
 
 
 @pytest.fixture(scope="module")

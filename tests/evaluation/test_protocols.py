@@ -13,7 +13,7 @@ from dorb_fairseq.evaluation import normalise
 from dorb_fairseq.evaluation.metrics import Metrics
 from dorb_fairseq.files import read_lines
 from dorb_fairseq.rewards import Example
-from dorb_fairseq.rewards.sentences import sentence_lines
+from dorb_fairseq.text.sentences import sentence_lines
 
 BLEUS = "bleu_1,bleu_2,bleu_3,bleu_4"
 

@@ -92,3 +92,12 @@ def test_chinese_news_survives_a_vocabulary_of_captions(shared):
     news = list(read_lines(shared / "data/wmt/en-zh/newstest2017-enzh.zh.gz"))
     decoded = [vocabulary.decode(vocabulary.encode(line)) for line in news]
     assert decoded == [" ".join(line.split()) for line in news]
+
+
+def test_spans_place_each_piece_in_the_text():
+    vocabulary = PieceVocabulary.train(["<s1> aa bb"] * 9, 300, ["<s1>"])
+    text = "aa <s1> é塔aa"
+    pieces = vocabulary.encode(text).split()
+    assert pieces[:3] == ["▁aa", "▁<s1>", "▁"]
+    found = [text[start:end] for start, end in vocabulary.spans(text)]
+    assert found == ["aa", "<s1>", "", "é", "é", "塔", "塔", "塔", *pieces[8:]]

@@ -9,7 +9,7 @@ from dorb_fairseq.example import Example
 from dorb_fairseq.rewards.learned.base import references_of
 from dorb_fairseq.rewards.learned.classifier import InferenceClassifier
 from dorb_fairseq.rewards.length import count_words
-from dorb_fairseq.rewards.sentences import without_repeats
+from dorb_fairseq.text.sentences import without_repeats
 
 
 @dataclass(eq=False, kw_only=True)

@@ -8,7 +8,7 @@ from dorb_fairseq.example import Example
 from dorb_fairseq.rewards.learned.base import Query, one_line
 from dorb_fairseq.rewards.learned.classifier import InferenceClassifier
 from dorb_fairseq.rewards.learned.frozen import Row
-from dorb_fairseq.rewards.sentences import without_repeats
+from dorb_fairseq.text.sentences import without_repeats
 
 _MARKER = re.compile(r"</?answer>|<predicate>|<object>")
 _CHUNK_STEP = 0.75  # of a chunk, so that a fact cut by one is whole in the next

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from dorb_fairseq.corpora.quora import read_pairs
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.rewards import Example, load_reward
-from dorb_fairseq.rewards.learned.quora import read_pairs
 
 SCRIPT = Path(__file__).parents[3] / "scripts/train_paraphrase.py"
 HEADER = "id\tqid1\tqid2\tquestion1\tquestion2\tis_duplicate\n"

@@ -1,9 +1,11 @@
-"""Where the sentences of English news end, in raw or tokenised text."""
+"""Where the sentences of English prose end, in raw or tokenised text."""
 
 import re
 from itertools import pairwise
 
 import regex
+
+SENTENCE_MARK = re.compile(r"</?[st]>|<[nq]>")
 
 _CLOSERS = "\"'’”»)]"
 _OPENERS = "\"'`‘“«(["
@@ -34,6 +36,22 @@ def split_sentences(text: str) -> list[str]:
             sentences.append(text[start : word.end()].strip())
             start = following.start()
     return [*sentences, text[start:].strip()] if words else []
+
+
+def sentence_lines(text: str) -> str:
+    """A sentence a line, by the text's own marks or else by its punctuation."""
+    text = text.strip()
+    if "\n" in text or SENTENCE_MARK.search(text):
+        return SENTENCE_MARK.sub("\n", text)
+    return "\n".join(split_sentences(text))
+
+
+def without_repeats(text: str) -> str:
+    """A sentence a line, and each only the first time that it occurs."""
+    distinct: dict[str, str] = {}
+    for sentence in sentence_lines(text).split("\n"):
+        distinct.setdefault(" ".join(sentence.lower().split()).rstrip(".!? "), sentence)
+    return "\n".join(distinct.values())
 
 
 def _can_end(word: str) -> bool:

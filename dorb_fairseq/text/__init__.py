@@ -1,0 +1,1 @@
+"""Facts about plain text that readers, vocabularies and rewards all need."""

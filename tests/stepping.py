@@ -1,0 +1,21 @@
+"""Follows given outputs with the stepper that sampled them."""
+
+import torch
+
+
+def drawn_log_probs(policy, outputs):
+    """The distributions that the stepper offers along each output, as [P, T, V]."""
+    stepper, rows = policy._stepper, outputs.inputs
+    inputs = torch.cat([policy.rules.start[rows, None], outputs.tokens[:, :-1]], dim=1)
+    inputs = inputs.where(inputs != policy.rules.pad, policy.rules.stop)
+    order = torch.arange(len(rows))
+    stepper.restart()
+    found = []
+    for step in range(inputs.size(1)):
+        # Shuffle the nodes, which fairseq's attention would take for beams of the same inputs.
+        shuffle = torch.randperm(len(rows))
+        order = order[shuffle]
+        scores = stepper.extend(shuffle if step else rows[order], inputs[order, step])
+        policy.rules.ban(scores, is_first_step=step == 0)
+        found.append(scores.log_softmax(-1)[order.argsort()])
+    return torch.stack(found, dim=1)
