@@ -1,5 +1,6 @@
 # What the recipes share. A recipe sets `work` (its folder) and the arrays `task`, `model`, `mle`,
-# `rl` and `scoring` (flags), prepares $work/data, and calls `compare_methods`.
+# `rl` and `scoring` (flags), and perhaps `decoding` and `rounds` (validation during RL). It
+# prepares $work/data, calls `start`, then `row` for each method, and `finish`.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 [[ -x $root/.venv/bin/dorb && -z ${VIRTUAL_ENV:-} ]] && PATH=$root/.venv/bin:$PATH
@@ -16,6 +17,14 @@ transformer() {
         model+=("--$side-layers=$1" "--$side-embed-dim=$2" "--$side-ffn-embed-dim=$3")
         model+=("--$side-attention-heads=$4")
     done
+    model+=(--dropout 0.1 --label-smoothing 0.1 --optimizer adam --adam-betas '(0.9,0.98)')
+    model+=(--clip-norm 1)
+}
+
+# decaying RATE UPDATES: adds to `mle` a short warm-up and a linear decay to 0.
+decaying() {
+    mle+=(--lr "$1" --lr-scheduler polynomial_decay --warmup-updates $(($2 / 20)))
+    mle+=(--total-num-update "$2" --max-update "$2")
 }
 
 # stage NAME COMMAND...: runs a command once, with its output in $work/NAME.log.
@@ -30,7 +39,7 @@ stage() {
         return
     fi
     echo -n "$name: " >&2
-    "$@" >"$work/$name.log" 2>&1 || fail "failed: $(tail -n 5 "$work/$name.log")"
+    "$@" </dev/null >"$work/$name.log" 2>&1 || fail "failed: $(tail -n 5 "$work/$name.log")"
     echo "$*" >"$work/$name.done"
     echo "$((SECONDS - started)) s" >&2
 }
@@ -41,31 +50,85 @@ train() {
     shift
     # shellcheck disable=SC2086
     stage "$name" fairseq-train "$work/data" --user-dir dorb_fairseq "${task[@]}" "${model[@]}" \
-        --dropout 0.1 --label-smoothing 0.1 --optimizer adam --adam-betas '(0.9,0.98)' \
-        --clip-norm 1 --num-workers 0 --no-epoch-checkpoints \
-        --log-format simple --save-dir "$work/$name" "$@" ${TRAIN_FLAGS:-}
+        --num-workers 0 --no-epoch-checkpoints --log-format simple \
+        --save-dir "$work/$name" "$@" ${TRAIN_FLAGS:-}
 }
 
-# generate NAME: decodes the test set with a finished run.
+# generate NAME CHECKPOINT [DATA]: decodes the test set, into $work/NAME.test.log.
 generate() {
-    stage "$1.test" fairseq-generate "$work/data" --user-dir dorb_fairseq "${task[@]}" \
-        --path "$work/$1/checkpoint_last.pt" --beam "${BEAM:-5}" --batch-size 64 --num-workers 0
+    stage "$1.test" fairseq-generate "${3:-$work/data}" --user-dir dorb_fairseq "${task[@]}" \
+        --path "$2" --beam "${BEAM:-5}" --batch-size 64 --num-workers 0 ${decoding[@]+"${decoding[@]}"}
 }
 
-# MLE, then as many further updates of MLE (the control), of DORB and of APDC.
-compare_methods() {
-    local from_mle=(--finetune-from-model "$work/mle/checkpoint_last.pt" "${rl[@]}")
-    train mle --criterion label_smoothed_cross_entropy "${mle[@]}"
-    train control --criterion label_smoothed_cross_entropy "${from_mle[@]}"
-    train dorb --criterion dorb --rewards "$rewards" "${from_mle[@]}"
-    train apdc --criterion apdc --bandit-metrics "$rewards" "${from_mle[@]}"
+# wanted NAME: ROWS, a comma-separated list, picks some of a recipe's rows.
+wanted() {
+    known_rows+=",$1"
+    [[ -z ${ROWS:-} || ,$ROWS, == *,$1,* ]]
+}
 
-    local systems=()
-    for name in mle control dorb apdc; do
-        generate "$name"
-        [[ $name == mle ]] || systems+=(--system "$name=$work/$name.test.log")
+# start: the cross-entropy model that every row starts from, and the control, which goes on as it.
+start() {
+    known_rows=mle systems=() runs=() best=$work/mle/checkpoint_best.pt
+    train mle --criterion label_smoothed_cross_entropy "${mle[@]}"
+    generate mle "$best"
+    row control --criterion label_smoothed_cross_entropy
+}
+
+# row NAME FLAGS...: fine-tunes and decodes. Every row makes the same number of updates.
+row() {
+    wanted "$1" || return 0
+    local flags=(--finetune-from-model "$best" --disable-validation "${rl[@]}" "${@:2}")
+    [[ $1 == control ]] || flags+=(${rounds[@]+"${rounds[@]}"})
+    train "$1" "${flags[@]}"
+    generate "$1" "$work/$1/checkpoint_last.pt"
+    systems+=(--system "$1=$work/$1.test.log")
+    [[ $1 == control ]] || runs+=("$work/$1")
+}
+
+# dorb_rows REWARD,REWARD,... BANDIT_FLAGS...: the rows of the DORB paper's tables.
+dorb_rows() {
+    local flags=(--criterion dorb --mle-weight "${MLE_WEIGHT:-0}" "${@:2}") reward schedule
+    while read -rd , reward; do
+        row "${reward%%:*}" "${flags[@]}" --reward-schedule weighted --rewards "$reward"
+    done <<<"$1,"
+    for schedule in alternate random sm hm; do
+        row "$schedule" "${flags[@]}" --reward-schedule "$schedule" --rewards "$1"
     done
-    dorb compare --data "$work/data" --split test "${scoring[@]}" \
-        --baseline "mle=$work/mle.test.log" "${systems[@]}" | tee "$work/scores.txt"
-    dorb report "$work/dorb" "$work/apdc" --out "$work/report.html"
+}
+
+# slides_rows REWARD NAME...: the named rows of the APDC slides' tables.
+slides_rows() {
+    local name flags
+    for name in "${@:2}"; do
+        case $name in
+        scst | mixer | rl4nmt | otrl) flags=(--criterion "$name") ;;
+        scst_apdc) flags=(--criterion scst --prior adaptive) ;;
+        rl4nmt_pdc) flags=(--criterion rl4nmt --prior fixed) ;;
+        apg) flags=(--criterion apdc --prior none) ;;
+        apg_pdc) flags=(--criterion apdc --prior fixed) ;;
+        apg_apdc) flags=(--criterion apdc) ;;
+        esac
+        # MIXER's prefix is gone after some ten stages, well before the end.
+        [[ $name != mixer ]] ||
+            flags+=(--mixer-step "${MIXER_STEP:-3}" --mixer-interval $((1 + RL_UPDATES / 20)))
+        [[ $name != apg* ]] || flags+=(--rollout-stride "${ROLLOUT_STRIDE:-1}")
+        row "$name" "${flags[@]}" --rewards "$1"
+    done
+}
+
+# finish: the table of scores, and the report.
+finish() {
+    local names=${ROWS:-} name
+    for name in ${names//,/ }; do
+        [[ ,$known_rows, == *,$name,* ]] || fail "ROWS has $name, but the rows are $known_rows"
+    done
+    local scored=(--data "$work/data" --split test "${scoring[@]}")
+    if ((${#systems[@]})); then
+        dorb compare "${scored[@]}" --baseline "mle=$work/mle.test.log" "${systems[@]}"
+    else
+        dorb score "${scored[@]}" --hyp "$work/mle.test.log"
+    fi >"$work/scores.partial"
+    mv "$work/scores.partial" "$work/scores.txt"
+    cat "$work/scores.txt"
+    ((${#runs[@]} == 0)) || dorb report "${runs[@]}" --out "$work/report.html"
 }

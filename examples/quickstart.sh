@@ -1,14 +1,24 @@
 #!/usr/bin/env bash
-# Sets up, then runs the WebNLG recipe on a small generated sample: prepare, MLE, a control, dorb,
-# apdc, generate, a table of scores and a report. Usage: quickstart.sh [WORK_FOLDER]
+# Sets up, then on a small generated WebNLG sample: prepare, MLE, a control, dorb, apdc, generate,
+# a table of scores and a report. Usage: quickstart.sh [WORK_FOLDER]
 set -euo pipefail
-root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-work=${1:-$root/runs/quickstart}
+"$(dirname "${BASH_SOURCE[0]}")/../scripts/setup.sh"
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+PATH=$root/.venv/bin:$PATH work=${1:-$root/runs/quickstart} BEAM=1
 
-"$root/scripts/setup.sh"
-export PATH=$root/.venv/bin:$PATH
+task=(--task webnlg)
+transformer 2 64 128 4
+mle=(--max-tokens 1000 --lr 5e-3 --lr-scheduler polynomial_decay --warmup-updates 50)
+mle+=(--total-num-update 250 --max-update 250 --validate-interval 5 --save-interval 5)
+rl=(--batch-size 16 --lr 3e-4 --max-update 60)
+rewards=bleu,rouge_l,chrf
+scoring=(--metrics "$rewards")
+
 python "$root/examples/make_sample.py" "$work/sample"
-WIDTH=64 FFN_WIDTH=128 VOCAB_SIZE=500 MAX_TOKENS=1000 MLE_LR=5e-3 WARMUP=50 MLE_UPDATES=250 \
-    RL_LR=3e-4 RL_UPDATES=60 RL_BATCH=16 BEAM=1 SCORING="--metrics bleu,rouge_l,chrf" \
-    "$root/examples/webnlg/run.sh" "$work/sample" "$work"
+stage data dorb prepare webnlg --train "$work/sample/train.xml" --valid "$work/sample/dev.xml" \
+    --test "$work/sample/test.xml" --vocab-size 500 --out "$work/data" --overwrite
+start
+row dorb --criterion dorb --rewards "$rewards"
+row apdc --criterion apdc --bandit-metrics "$rewards"
+finish
 echo "The sample is generated, so these scores show only that the pipeline works."

@@ -51,13 +51,13 @@ def our_step(task: Any, model: Any, **flags: Any) -> Step:
 
 
 def median_seconds(
-    steps: dict[str, Step], model: Any, batches: list[dict[str, Any]], repeats: int
+    steps: dict[str, Step], model: Any, batches: list[dict[str, Any]], warm_up: dict[str, Any]
 ) -> dict[str, float]:
     """Takes the steps in turn on each batch, so that a slow spell of the machine hits them all."""
     for step in steps.values():
-        step(batches[0])  # compiles kernels and warms the allocator
+        step(warm_up)  # compiles kernels and warms the allocator
     seconds: dict[str, list[float]] = {name: [] for name in steps}
-    for batch in batches * repeats:
+    for batch in batches:
         for name, step in steps.items():
             model.zero_grad()
             start = time.perf_counter()
@@ -129,7 +129,7 @@ def main() -> None:
         "rollouts generic": our_step(task, model, sampler="generic", **rollout),
         "rollouts tuned": our_step(task, model, **rollout),
     }
-    seconds = median_seconds(steps, model, batches, args.repeats)
+    seconds = median_seconds(steps, model, batches * args.repeats, batches[0])
     results["seconds"] = {name: round(time, 3) for name, time in seconds.items()}
     results["speed_up"] = {
         f"{update} {path}": round(seconds[f"{update} plain"] / seconds[f"{update} {path}"], 2)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Translation with a Transformer, from parallel text to a table of scores.
+# The APDC slides' table 1: translation with a Transformer, from parallel text to the scores.
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/../common.sh"
 
@@ -7,25 +7,24 @@ source "$(dirname "${BASH_SOURCE[0]}")/../common.sh"
     fail "usage: $0 CORPUS_FOLDER SOURCE_LANG TARGET_LANG [WORK_FOLDER]; see the README beside it"
 corpus=$1 source=$2 target=$3 work=${4:-runs/wmt-$2-$3}
 
-case ${SIZE:=base} in
-base)
+case ${SIZE:=paper} in
+paper)
     transformer 6 512 2048 8
     : "${VOCAB_SIZE:=32000}" "${MLE_UPDATES:=100000}" "${RL_UPDATES:=2000}"
     mle=(--max-tokens 4096 --update-freq "${UPDATE_FREQ:-8}" --lr 7e-4 --warmup-updates 4000)
-    rl=(--batch-size 64 --lr 1e-5)
+    rl=(--batch-size 64 --lr "${RL_LR:-1e-5}")
     ;;
 cpu)
     transformer 2 192 512 4
     : "${VOCAB_SIZE:=6000}" "${MLE_UPDATES:=3000}" "${RL_UPDATES:=150}"
     mle=(--max-tokens 2000 --lr 2e-3 --warmup-updates 300)
-    rl=(--batch-size 32 --lr 5e-5)
+    rl=(--batch-size 32 --lr "${RL_LR:-5e-5}")
     ;;
-*) fail "SIZE is base or cpu, not $SIZE" ;;
+*) fail "SIZE is paper or cpu, not $SIZE" ;;
 esac
 task=(--task wmt)
 mle+=(--lr-scheduler inverse_sqrt --max-update "$MLE_UPDATES")
 rl+=(--max-update "$RL_UPDATES")
-rewards=bleu,chrf
 scoring=(--metrics bleu,chrf,ter)
 
 # split FLAG NAME: adds NAME.SOURCE and NAME.TARGET, or else NAME.xml, under any further suffixes.
@@ -43,4 +42,6 @@ split --valid "${VALID:-valid}"
 split --test "${TEST:-test}"
 stage data dorb prepare parallel --source-lang "$source" --target-lang "$target" "${files[@]}" \
     --vocab-size "$VOCAB_SIZE" --max-length 250 --out "$work/data" --overwrite
-compare_methods
+start
+slides_rows bleu mixer rl4nmt apg apg_pdc rl4nmt_pdc apg_apdc
+finish
