@@ -3,6 +3,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+from fairseq import options
+
+from dorb_fairseq import cli
+from dorb_fairseq.criterions import config
+from dorb_fairseq.rewards.loading import BUILT_IN
+from dorb_fairseq.rewards.spec import parse_spec, split_list
 from tests import toy
 
 
@@ -23,15 +30,16 @@ def test_the_translation_recipe_runs_from_raw_chinese_to_the_table_and_skips_wha
         for lang, lines in (("en", sources), ("zh", targets)):
             (corpus / f"{split}.{lang}").write_text("\n".join(lines), encoding="utf-8")
     tiny = {"SIZE": "cpu", "MLE_UPDATES": "1", "RL_UPDATES": "1", "BEAM": "1"}
+    tiny["ROWS"] = "apg_apdc"
 
     first = recipe("wmt", corpus, "en", "zh", work, **tiny)
     assert first.returncode == 0, first.stderr
     table = (work / "scores.txt").read_text()
-    assert all(word in table for word in ("mle", "control", "dorb", "apdc", "tok:zh"))
+    assert all(word in table for word in ("mle", "apg_apdc", "tok:zh"))
     assert "report.html" in first.stdout
 
     again = recipe("wmt", corpus, "en", "zh", work, **tiny)
-    assert again.stderr.count("already done") == 9
+    assert again.stderr.count("already done") == 5
     changed = recipe("wmt", corpus, "en", "zh", work, **tiny | {"MLE_UPDATES": "2"})
     assert (changed.returncode, "other settings" in changed.stderr) == (1, True)
 
@@ -43,3 +51,75 @@ def test_a_failed_stage_shows_its_cause(tmp_path):
     assert failed.returncode == 1
     assert ".xml, line 1: broken XML" in failed.stderr
     assert not (tmp_path / "work" / "data.done").exists()
+
+
+DORB_ROWS = "alternate random sm hm"
+ROWS = {
+    "webnlg": f"rouge_l bleu entailment {DORB_ROWS}",
+    "question_generation": f"rouge_l qpp qap {DORB_ROWS}",
+    "wmt": "mixer rl4nmt apg apg_pdc rl4nmt_pdc apg_apdc",
+    "captioning": "scst mixer otrl scst_apdc apg apg_pdc apg_apdc apg_apdc_meteor",
+    "summarization": "mixer otrl apg apg_pdc apg_apdc",
+}
+
+
+def commands_of(name, folder, **settings):
+    """Runs a recipe with programs that only note their arguments."""
+    (programs := folder / "bin").mkdir()
+    for program in ("dorb", "fairseq-train", "fairseq-generate", "fairseq-interactive", "python"):
+        (programs / program).write_text(
+            f'#!/bin/sh\n(printf "%s\\t" {program} "$@"; echo) >>"{folder}/noted"\n'
+        )
+        (programs / program).chmod(0o755)
+    for split in ("train", "dev", "valid", "test"):
+        for lang in ("en", "de"):
+            (folder / f"{split}.{lang}").touch()
+    arguments = {"wmt": [folder, "en", "de"], "captioning": [folder / "test.en", folder]}
+    path = f"{programs}{os.pathsep}{os.environ['PATH']}"
+    done = recipe(name, *arguments.get(name, [folder]), folder / "work", PATH=path, **settings)
+    lines = (folder / "noted").read_text().splitlines()
+    return done, [line.removesuffix("\t").split("\t") for line in lines]
+
+
+@pytest.mark.parametrize("size", ["paper", "cpu"])
+@pytest.mark.parametrize("name", ROWS)
+def test_every_row_of_a_papers_table_is_a_valid_command(name, size, tmp_path):
+    done, commands = commands_of(name, tmp_path, SIZE=size)
+    assert done.returncode == 0, done.stderr
+    trained = {}
+    for program, *arguments in commands:
+        if program == "dorb":
+            cli.build_parser().parse_args(arguments)
+        elif program == "fairseq-train":
+            args = options.parse_args_and_arch(options.get_training_parser(), arguments)
+            trained[Path(args.save_dir).name] = args
+    assert list(trained) == ["mle", "control", *ROWS[name].split()]
+    methods = [trained[row] for row in ROWS[name].split()]
+    for args in methods:
+        config.check(args)
+        assert {parse_spec(spec).name for spec in split_list(args.rewards)} <= BUILT_IN.keys()
+        assert (args.max_update, args.lr) == (trained["control"].max_update, trained["control"].lr)
+    assert len({str({**vars(args), "save_dir": ""}) for args in methods}) == len(methods)
+    (compare,) = (command for command in commands if command[:2] == ["dorb", "compare"])
+    assert all(f"{row}={tmp_path}/work/{row}.test.log" in compare for row in trained)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("webnlg", (0.15, 10, 30, 64)), ("question_generation", (0.1, 100, 300, 32))],
+)
+def test_the_dorb_recipes_default_to_the_papers_settings(name, expected, tmp_path):
+    *_, last = (c[1:] for c in commands_of(name, tmp_path, ROWS="hm")[1] if c[0] == "fairseq-train")
+    args = options.parse_args_and_arch(options.get_training_parser(), last)
+    assert (
+        args.bandit_gamma,
+        args.bandit_round,
+        args.controller_round,
+        args.batch_size,
+    ) == expected
+    assert (args.lr, args.mle_weight, args.reward_schedule) == ([1e-6], 0, "hm")
+
+
+def test_a_misspelt_row_is_named(tmp_path):
+    done, _ = commands_of("webnlg", tmp_path, ROWS="sm,hmm")
+    assert (done.returncode, "ROWS has hmm" in done.stderr) == (1, True)

@@ -17,7 +17,7 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: error: {message} (see `{self.prog} --help`)\n")
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="dorb", description="Tools around RL fine-tuning with fairseq.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
@@ -27,8 +27,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     compare.add_parser(commands)
     report.add_parser(commands)
     prior.add_parser(commands)
-    args = parser.parse_args(argv)
+    return parser
 
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
     logging.basicConfig(format="dorb: %(message)s")
     # Being killed unwinds as Ctrl-C does, which removes partial output.
     previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)

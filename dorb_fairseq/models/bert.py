@@ -51,7 +51,7 @@ class FrozenBert:
         ).to(device)
         spans, owners = windows.pop("offset_mapping"), windows.pop("overflow_to_sample_mapping")
         layers = self._model.to(device)(**windows, output_hidden_states=True).hidden_states
-        states = sum(layers[-_SUMMED_LAYERS:])
+        states = torch.stack(layers[-_SUMMED_LAYERS:]).sum(0)
         return {
             text: (states[owners == row].flatten(0, 1), spans[owners == row].flatten(0, 1))
             for row, text in enumerate(texts)

@@ -22,9 +22,10 @@ class WordEmbedding(nn.Embedding):
     def __init__(self, dictionary: Dictionary, width: int) -> None:
         super().__init__(generated_size(dictionary), width, padding_idx=dictionary.pad())
         self.weight.data *= 0.3
+        self._blank = dictionary.pad()
 
     def forward(self, tokens: Tensor) -> Tensor:
-        return super().forward(tokens.masked_fill(tokens >= self.num_embeddings, self.padding_idx))
+        return super().forward(tokens.masked_fill(tokens >= self.num_embeddings, self._blank))
 
 
 def without_copying(logits: Tensor, size: int) -> Tensor:

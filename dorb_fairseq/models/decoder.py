@@ -55,15 +55,17 @@ class RecurrentDecoder(FairseqIncrementalDecoder):
         for embedded in self.embed_tokens(prev_output_tokens).unbind(1):
             step, state = self.step(embedded, state, memory)
             steps.append(step)
-        whole = Step(
-            *(x[0] if x[0] is None else torch.stack(x, 1) for x in zip(*steps, strict=True))
-        )
+        features, attention, gates = zip(*steps, strict=True)
+        gate = None if gates[0] is None else torch.stack(gates, 1)
+        whole = Step(torch.stack(features, 1), torch.stack(attention, 1), gate)
         is_real = prev_output_tokens != self.dictionary.pad()
         self.observe(whole, is_real)
 
         # The output layer is half of the work, and much of a batch is padding.
         kept = is_real if wanted is None else wanted
-        packed = Step(*(x if x is None else x[kept] for x in whole))
+        packed = Step(
+            whole.features[kept], whole.attention[kept], gate if gate is None else gate[kept]
+        )
         scores = self.scores(packed, memory.reordered(kept.nonzero()[:, 0]))
         if wanted is None:
             scores = scores.new_zeros(*kept.shape, scores.size(1)).index_put_((kept,), scores)

@@ -33,9 +33,9 @@ class QuestionGenerationTask(PreparedTask):
     def read_typed(self, line: str) -> Example:
         """A line is a paragraph with `<answer>` and `</answer>` around the answer."""
         example = parse_question_line(line, self.manifest.options["max_words"])
-        (example,) = self._tagger.tag([example]) if self._needs_spacy else [example]
-        assert isinstance(example, Example)
-        return example
+        (tagged,) = self._tagger.tag([example]) if self._needs_spacy else [example]
+        assert isinstance(tagged, Example)
+        return tagged
 
     @cached_property
     def _tagger(self) -> Tagger:
