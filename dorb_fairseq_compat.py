@@ -120,6 +120,18 @@ def _read_local_rank(fairseq: Any) -> None:
     fairseq.distributed_utils._infer_torch_distributed_launch_init = infer_with_device
 
 
+def _block_repeated_ngrams(fairseq: Any) -> None:
+    """Without its CUDA kernel, `--no-repeat-ngram-size` compares padding and so blocks nothing."""
+    from fairseq.ngram_repeat_block import NGramRepeatBlock
+
+    block = NGramRepeatBlock._no_repeat_ngram
+
+    def block_so_far(self: Any, tokens: Any, lprobs: Any, bsz: int, beam: int, step: int) -> Any:
+        return block(self, tokens[:, : step + 1], lprobs, bsz, beam, step)
+
+    NGramRepeatBlock._no_repeat_ngram = block_so_far
+
+
 def _find_plugin_by_import(fairseq: Any) -> None:
     """`--user-dir` knows only folders: it misses an editable install and ignores a loaded one."""
     from pathlib import Path
@@ -148,6 +160,7 @@ def _load_fairseq(run: Callable[[], None]) -> None:
         _give_mbart_task_its_args,
         _broadcast_objects_with_torch,
         _read_local_rank,
+        _block_repeated_ngrams,
         _find_plugin_by_import,
     ):
         fix(sys.modules["fairseq"])

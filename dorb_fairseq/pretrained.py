@@ -21,7 +21,7 @@ _SHOWN_CHARACTERS = 300
 def load_pretrained(
     auto_class: str, name: str, *, allow_slow_tokenizer: bool = False, **kwargs: Any
 ) -> tuple[Any, Any]:
-    """A fast tokenizer and a frozen model in eval mode, in float32 unless `dtype` is given.
+    """A fast tokenizer and a frozen model in eval mode, in float32.
 
     `auto_class` is a class of transformers, such as `AutoModel`, and `kwargs` go to its
     `from_pretrained`. Torch's random state is left as it was.
@@ -83,8 +83,7 @@ def _load_model(
                 f"{name} is not {kind}: {saved_as or 'it is incomplete'}, "
                 f"and has no weights for {missing[0]}"
             )
-    model = model if "dtype" in kwargs else model.float()
-    return model.requires_grad_(False).eval()
+    return model.float().requires_grad_(False).eval()
 
 
 @contextmanager
@@ -100,6 +99,12 @@ def quiet_transformers() -> Iterator[None]:
     finally:
         logging.set_verbosity(verbosity)
         logging._tqdm_active = has_bars
+
+
+def portable_name(name: str) -> str:
+    """A hub or package name as it is, and a folder as a path that holds from any other folder."""
+    path = Path(name).expanduser()
+    return str(path.resolve()) if path.is_dir() else name
 
 
 def _locate(name: str) -> str:

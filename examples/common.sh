@@ -1,6 +1,6 @@
 # What the recipes share. A recipe sets `work` (its folder) and the arrays `task`, `model`, `mle`,
-# `rl` and `scoring` (flags), and perhaps `decoding` and `rounds` (validation during RL). It
-# prepares $work/data, calls `start`, then `row` for each method, and `finish`.
+# `rl` and `scoring` (flags), and perhaps `decoding` and `rounds` (validation during RL). It declares
+# its rows, prepares $work/data, and calls `start`, then `row` for each method, and `finish`.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 [[ -x $root/.venv/bin/dorb && -z ${VIRTUAL_ENV:-} ]] && PATH=$root/.venv/bin:$PATH
@@ -54,21 +54,36 @@ train() {
         --save-dir "$work/$name" "$@" ${TRAIN_FLAGS:-}
 }
 
-# generate NAME CHECKPOINT [DATA]: decodes the test set, into $work/NAME.test.log.
+# generate NAME CHECKPOINT [DATA [FLAGS...]]: decodes the test set, into $work/NAME.test.log.
 generate() {
     stage "$1.test" fairseq-generate "${3:-$work/data}" --user-dir dorb_fairseq "${task[@]}" \
-        --path "$2" --beam "${BEAM:-5}" --batch-size 64 --num-workers 0 ${decoding[@]+"${decoding[@]}"}
+        --path "$2" --beam "${BEAM:-5}" --batch-size 64 --num-workers 0 \
+        ${decoding[@]+"${decoding[@]}"} "${@:4}"
 }
 
 # wanted NAME: ROWS, a comma-separated list, picks some of a recipe's rows.
 wanted() {
-    known_rows+=",$1"
     [[ -z ${ROWS:-} || ,$ROWS, == *,$1,* ]]
+}
+
+# declare_rows NAME...: a recipe's rows beside mle and control, so that a misspelt one stops it now.
+declare_rows() {
+    local names=${ROWS:-} name
+    for name in ${names//,/ }; do
+        [[ " mle control $* " == *" $name "* ]] || fail "ROWS has $name; choose from control $*"
+    done
+}
+
+# check_rewards REWARD,...: loads them once, so that a missing model does not wait for its row.
+check_rewards() {
+    local load='import sys; from dorb_fairseq.rewards import load_rewards; load_rewards(sys.argv[1])'
+    local said
+    said=$(python -c "$load" "$1" 2>&1) || fail "${said##*DorbError: }"
 }
 
 # start: the cross-entropy model that every row starts from, and the control, which goes on as it.
 start() {
-    known_rows=mle systems=() runs=() best=$work/mle/checkpoint_best.pt
+    systems=() runs=() best=$work/mle/checkpoint_best.pt
     train mle --criterion label_smoothed_cross_entropy "${mle[@]}"
     generate mle "$best"
     row control --criterion label_smoothed_cross_entropy
@@ -78,6 +93,7 @@ start() {
 row() {
     wanted "$1" || return 0
     local flags=(--finetune-from-model "$best" --disable-validation "${rl[@]}" "${@:2}")
+    flags+=(--save-interval-updates 200 --keep-interval-updates 1)
     [[ $1 == control ]] || flags+=(${rounds[@]+"${rounds[@]}"})
     train "$1" "${flags[@]}"
     generate "$1" "$work/$1/checkpoint_last.pt"
@@ -85,11 +101,16 @@ row() {
     [[ $1 == control ]] || runs+=("$work/$1")
 }
 
+# reward_names REWARD,...: as the plugin calls them.
+reward_names() {
+    tr , '\n' <<<"$1" | sed -E 's/.*:name=//; s/^[^:]*:([^:=]+)(:.*)?$/\1/; s/:.*//'
+}
+
 # dorb_rows REWARD,REWARD,... BANDIT_FLAGS...: the rows of the DORB paper's tables.
 dorb_rows() {
     local flags=(--criterion dorb --mle-weight "${MLE_WEIGHT:-0}" "${@:2}") reward schedule
     while read -rd , reward; do
-        row "${reward%%:*}" "${flags[@]}" --reward-schedule weighted --rewards "$reward"
+        row "$(reward_names "$reward")" "${flags[@]}" --reward-schedule weighted --rewards "$reward"
     done <<<"$1,"
     for schedule in alternate random sm hm; do
         row "$schedule" "${flags[@]}" --reward-schedule "$schedule" --rewards "$1"
@@ -118,10 +139,6 @@ slides_rows() {
 
 # finish: the table of scores, and the report.
 finish() {
-    local names=${ROWS:-} name
-    for name in ${names//,/ }; do
-        [[ ,$known_rows, == *,$name,* ]] || fail "ROWS has $name, but the rows are $known_rows"
-    done
     local scored=(--data "$work/data" --split test "${scoring[@]}")
     if ((${#systems[@]})); then
         dorb compare "${scored[@]}" --baseline "mle=$work/mle.test.log" "${systems[@]}"

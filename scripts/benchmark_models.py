@@ -40,8 +40,7 @@ def plain_rollouts(plain_steps: Any, task: Any, model: Any, rollouts: int) -> An
         def update(self, batch: dict[str, Any]) -> None:
             self.inputs = batch["net_input"]
             if task.max_output_length:
-                limit = min(int(1.5 * batch["target"].size(1) + 10), task.max_output_length)
-                self.sampler.max_len_a, self.sampler.max_len_b = 0, limit
+                self.sampler.max_len_a, self.sampler.max_len_b = 0, task.max_output_length
             # The loop copies only tokens and lengths, so the lengths carry each row's number.
             rows = torch.arange(len(batch["target"]), device=batch["target"].device)
             self.apg({**batch, "net_input": {**self.inputs, "src_lengths": rows}})

@@ -49,7 +49,7 @@ def main() -> None:
     task, model, (batch,) = load(args.data, args.checkpoint, args.batch, 1)
     shared = {"rewards": args.reward, "prior": "none"}
     if args.length:
-        task.max_output_length, shared["sample_max_len_b"] = args.length, args.length
+        task.max_output_length = args.length
         model.decoder.output_projection.bias.data[task.target_dictionary.eos()] = -1e4
     estimators = {"scst": {"criterion": "scst"}} | {
         f"stride {stride}": {"criterion": "apdc", "rollout_stride": stride}

@@ -107,3 +107,11 @@ def main():
     )
     output = python("import dorb_fairseq_job; dorb_fairseq_job.main()", cwd=tmp_path)
     assert output.endswith("registered: True")
+
+
+def test_a_repeated_ngram_is_blocked():
+    from fairseq.ngram_repeat_block import NGramRepeatBlock
+
+    tokens = torch.tensor([[2, 5, 6, 5, 1, 1]])  # the generator's buffer ends in padding
+    blocked = NGramRepeatBlock(2, use_extension=False)(tokens, torch.zeros(1, 8), 1, 1, 3)
+    assert blocked.isinf().nonzero().tolist() == [[0, 6]]

@@ -47,7 +47,7 @@ def test_the_translation_recipe_runs_from_raw_chinese_to_the_table_and_skips_wha
 def test_a_failed_stage_shows_its_cause(tmp_path):
     for split in ("train", "dev", "test"):
         (tmp_path / f"{split}.xml").write_text("<benchmark>")
-    failed = recipe("webnlg", tmp_path, tmp_path / "work")
+    failed = recipe("webnlg", tmp_path, tmp_path / "work", REWARDS="bleu")
     assert failed.returncode == 1
     assert ".xml, line 1: broken XML" in failed.stderr
     assert not (tmp_path / "work" / "data.done").exists()
@@ -121,5 +121,19 @@ def test_the_dorb_recipes_default_to_the_papers_settings(name, expected, tmp_pat
 
 
 def test_a_misspelt_row_is_named(tmp_path):
-    done, _ = commands_of("webnlg", tmp_path, ROWS="sm,hmm")
+    done = recipe("webnlg", tmp_path, tmp_path / "work", ROWS="sm,hmm")
     assert (done.returncode, "ROWS has hmm" in done.stderr) == (1, True)
+
+
+def test_a_missing_reward_model_stops_a_recipe_before_any_stage(tmp_path):
+    done = recipe("webnlg", tmp_path, tmp_path / "work", ENTAILMENT_MODEL="./absent")
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "there is no model folder" in done.stderr
+    assert not (tmp_path / "work").exists()
+
+
+def test_a_users_rewards_name_their_rows(tmp_path):
+    rewards = "my/own.py:short,package:long:most=3,bleu:lowercase=true:name=caseless,chrf"
+    _, commands = commands_of("webnlg", tmp_path, REWARDS=rewards)
+    rows = [Path(c[c.index("--save-dir") + 1]).name for c in commands if c[0] == "fairseq-train"]
+    assert rows[2:6] == ["short", "long", "caseless", "chrf"]

@@ -108,6 +108,14 @@ def run_program(name, *arguments, **kwargs):
     return done.returncode, done.stdout
 
 
+def train_in_two_processes(data, flags, **kwargs):
+    launch = "--nproc-per-node=2 --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0"
+    launch += " --local-addr=127.0.0.1 -m fairseq_cli.train"
+    flags = training_flags(data, f"--distributed-world-size 2 --distributed-backend gloo {flags}")
+    code, output = run_program("torchrun", *launch.split(), *flags, **kwargs)
+    assert code == 0, output
+
+
 def run_log(save_dir):
     return [json.loads(line) for line in (save_dir / "bandit.jsonl").read_text().splitlines()]
 

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dorb_fairseq.cli.values import count, language
+from dorb_fairseq.cli.values import add_count, add_lang
 
 if TYPE_CHECKING:
     from dorb_fairseq.planning.training import Epoch
@@ -25,12 +25,8 @@ def add_parser(commands: Any) -> None:
         metavar="FILE",
         help="a new file, or a planner to replace",
     )
-    parser.add_argument(
-        "--lang", type=language, default="en", help="language of the texts (default: en)"
-    )
-    parser.add_argument(
-        "--epochs", type=count, default=12, metavar="N", help="(default: %(default)s)"
-    )
+    add_lang(parser)
+    add_count(parser, "--epochs", 12, "passes over the training data")
     parser.add_argument("--seed", type=_seed, default=1, metavar="N", help="(default: %(default)s)")
     parser.set_defaults(run=_plan)
 

@@ -1,7 +1,20 @@
-"""Kinds of value that several commands take."""
+"""Options and kinds of value that several commands take."""
 
 import argparse
 import re
+from typing import Any
+
+
+def add_lang(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--lang", type=language, default="en", help="language of the texts (default: en)"
+    )
+
+
+def add_count(parser: Any, flag: str, default: int, help: str) -> None:
+    parser.add_argument(
+        flag, type=count, default=default, metavar="N", help=f"{help} (default: {default})"
+    )
 
 
 def language(code: str) -> str:

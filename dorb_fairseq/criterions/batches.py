@@ -14,9 +14,8 @@ from dorb_fairseq.decoding.policy import Policy
 from dorb_fairseq.decoding.rules import OutputRules
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
+from dorb_fairseq.tasks.dataset import Batch
 from dorb_fairseq.text.scripts import UNKNOWN_IN_REFERENCE
-
-Batch = dict[str, Any]
 
 UNKNOWN = "<unk>"
 
@@ -118,13 +117,12 @@ class BatchReader:
         return (self._references(item["target"]) for item in items)
 
     def _length_limits(self, batch: Batch) -> Tensor:
-        """[B]. A task that caps its outputs says that the source's length tells nothing of them."""
-        cap = getattr(self._task, "max_output_length", None)
+        """[B]. A task may set one limit, where a source's length tells nothing of the output's."""
         lengths = (batch["target"] != self.dictionary.pad()).sum(1)
-        if cap is None:
-            lengths = lengths.maximum(batch["net_input"]["src_lengths"])
-        limits = (self._cfg.sample_max_len_a * lengths + self._cfg.sample_max_len_b).long()
-        return limits if cap is None else limits.clamp(max=cap)
+        if limit := getattr(self._task, "max_output_length", None):
+            return torch.full_like(lengths, limit)
+        lengths = lengths.maximum(batch["net_input"]["src_lengths"])
+        return (self._cfg.sample_max_len_a * lengths + self._cfg.sample_max_len_b).long()
 
     def _references(self, tokens: Tensor) -> list[str]:
         texts = map(self.detokenize, self.pieces(tokens))

@@ -30,6 +30,7 @@ _FIXED_FOR_A_RUN = (
     "rewards", "reward_lang", "reward_schedule", "reward_weights", "bandit_metrics", "bandit_gamma",
     "bandit_round", "controller_round", "bandit_history", "bandit_valid_size", "bandit_feedback",
 )  # fmt: skip
+_RUNNING_OPTIONS = re.compile(r":(batch_size|cache_size|timeout)=[^:,]*|:device=\w+(:\d+)?")
 
 
 class Run:
@@ -118,8 +119,8 @@ class Run:
 
     def _settings(self) -> dict[str, str]:
         def normalise(value: Any) -> str:
-            # A user's file may have moved.
-            items = split_list(str(value))
+            # A user's file may have moved, and a reward may run on other hardware.
+            items = split_list(_RUNNING_OPTIONS.sub("", str(value)))
             return ",".join(re.sub(r"^.*[/\\](?=[^/\\]+\.py:)", "", item) for item in items)
 
         return {name: normalise(getattr(self._cfg, name)) for name in _FIXED_FOR_A_RUN}

@@ -1,5 +1,6 @@
 """A frozen pretrained encoder's view of each source token."""
 
+import zlib
 from collections.abc import Sequence
 
 import torch
@@ -18,6 +19,7 @@ class FrozenBert:
     def __init__(self, name: str) -> None:
         self._tokenizer, self._model = load_pretrained("AutoModel", name)
         self.width: int = self._model.config.hidden_size
+        self.checksum = zlib.crc32(self._model.get_input_embeddings().weight.numpy().tobytes())
         positions = getattr(self._model.config, "max_position_embeddings", _LONGEST_WINDOW)
         self._window = min(self._tokenizer.model_max_length, positions, _LONGEST_WINDOW)
         # An RL update reads its batch up to three times.

@@ -31,11 +31,17 @@ class QuestionLstm(RecurrentModel):
         embed = WordEmbedding(dictionary, cfg.embed_dim)
         return cls(QuestionEncoder(cfg, dictionary), LuongDecoder(cfg, dictionary, embed))
 
+    def upgrade_state_dict_named(self, state_dict: dict[str, Tensor], name: str) -> None:
+        own = self.encoder.bert.checksum
+        if state_dict.get("encoder.bert_checksum", own) != own:
+            raise DorbError("the checkpoint was trained with another --bert-model: pass that one")
+
 
 class QuestionEncoder(MemoryEncoder):
     def __init__(self, cfg: QuestionConfig, dictionary: Dictionary) -> None:
         super().__init__(dictionary)
         self.bert = FrozenBert(cfg.bert_model)
+        self.register_buffer("bert_checksum", torch.tensor(self.bert.checksum))
         tags = {
             "answer": (len("OBI"), cfg.answer_embed_dim),
             "pos": (len(POS_TAGS), cfg.pos_embed_dim),

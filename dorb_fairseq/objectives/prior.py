@@ -11,7 +11,6 @@ REFERENCE_SHARE = 0.9
 SHARE_RANGE = (1e-3, 0.9999)
 _CALIBRATION_TOKENS = 256
 _SAME_VECTOR = 1 - 1e-5  # as a cosine, less rounding
-_IMPOSSIBLE = -1e3  # as a log-probability; a copying model writes a finite number for log 0
 _TEMPERATURE_RANGE = (1e-3, 10.0)
 
 
@@ -39,7 +38,7 @@ class EmbeddingPrior:
         entropy = torch.special.entr(prior).sum(-1)
         prior = prior[rows]
         # Tokens that cannot occur at a step are left out, and 0 * -inf never arises.
-        return -(prior * log_probs.masked_fill(log_probs < _IMPOSSIBLE, 0)).sum(-1) - entropy[rows]
+        return -(prior * log_probs.masked_fill(log_probs.isneginf(), 0)).sum(-1) - entropy[rows]
 
     def reference_share(self, counts: Tensor) -> float:
         """The median share that a reference token keeps, in text with these token `counts` [V]."""

@@ -4,27 +4,25 @@ import logging
 import random
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
-
-from tqdm import tqdm
+from typing import Any
 
 from dorb_fairseq.corpora import Dropped
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
-from dorb_fairseq.prepared.examples import OFFSET, examples_path, from_line, offsets_path, to_line
+from dorb_fairseq.prepared.examples import OFFSET, examples_path, offsets_path, to_line
 from dorb_fairseq.prepared.manifest import Manifest, SplitCounts, write_manifest
 from dorb_fairseq.prepared.pieces import PieceVocabulary
+from dorb_fairseq.prepared.spool import Spool, progress, write_spool
 from dorb_fairseq.prepared.staging import staged_folder
 from dorb_fairseq.prepared.token_file import token_writer
 from dorb_fairseq.prepared.vocabulary import UNK, Vocabulary
 from dorb_fairseq.prepared.words import WordVocabulary
 
 logger = logging.getLogger(__name__)
-T = TypeVar("T")
 
 SAMPLE_TEXTS = 200_000
 SAMPLE_CHARACTERS = 1_000  # of each text; SentencePiece skips those over 4,192 bytes
@@ -66,7 +64,7 @@ def build_folder(
     with staged_folder(out, overwrite) as folder:
         # All input is read before the slow steps, small splits first, so bad input fails early.
         spools = {
-            split: _spool(splits[split], folder, split, manifest.splits[split])
+            split: write_spool(splits[split], folder, split, manifest.splits[split])
             for split in sorted(splits, key=lambda split: split == "train")
         }
         if vocabulary is None:
@@ -84,50 +82,11 @@ def build_folder(
     return manifest
 
 
-@dataclass
-class _Spool:
-    """A split on disk, to be read again without parsing or decompressing the corpus."""
-
-    path: Path
-    inputs: int = 0
-    has_references: bool = False
-
-    def __len__(self) -> int:
-        return self.inputs
-
-    def __iter__(self) -> Iterator[Example]:
-        with self.path.open("rb") as file:
-            yield from map(from_line, file)
-
-
-def _spool(
-    examples: Iterable[Example | Dropped], folder: Path, split: str, counts: SplitCounts
-) -> _Spool:
-    spool = _Spool(folder / f"{split}.spool")
-    with spool.path.open("wb") as file:
-        for example in _progress(examples, f"reading {split}"):
-            if isinstance(example, Dropped):
-                counts.drop(example.reason)
-            elif split == "train" and not example.source:
-                counts.drop("empty source")
-            elif split == "train" and not example.references:
-                counts.drop("no reference")
-            else:
-                file.write(to_line(example))
-                spool.inputs += 1
-                spool.has_references |= bool(example.references)
-    if split != "test" and not spool.has_references:
-        raise DorbError(f"--{split} holds no input with a reference")
-    if not spool.inputs:
-        raise DorbError(f"--{split} holds no input")
-    return spool
-
-
-def _sample_texts(spool: _Spool, settings: Settings) -> list[str]:
+def _sample_texts(spool: Spool, settings: Settings) -> list[str]:
     """A uniform, seeded sample of sources and references, by reservoir sampling."""
     generator = random.Random(0)
     sample: list[str] = []
-    examples = _progress(spool, "sampling train")
+    examples = progress(spool, "sampling train")
     texts = (
         text[:SAMPLE_CHARACTERS]
         for e in examples
@@ -142,7 +101,7 @@ def _sample_texts(spool: _Spool, settings: Settings) -> list[str]:
 
 
 def _write_split(
-    spool: _Spool,
+    spool: Spool,
     folder: Path,
     split: str,
     counts: SplitCounts,
@@ -160,7 +119,7 @@ def _write_split(
             stack.enter_context(token_writer(folder / f"{prefix}.{lang}", len(vocabulary)))
             for lang in langs
         ]
-        for example in _progress(spool, f"encoding {split}"):
+        for example in progress(spool, f"encoding {split}"):
             read = example if settings.source_is_text else replace(example, source="")
             items = [
                 [vocabulary.ids(text, read.source) for text in texts]
@@ -199,8 +158,3 @@ def _item_texts(example: Example, split: str, settings: Settings) -> list[tuple[
             for reference in example.references
         ]
     return [(example.source, settings.target(next(iter(example.references), "")))]
-
-
-def _progress(inputs: Iterable[T], step: str) -> Iterable[T]:
-    # Bars show only on a terminal, so a script's stderr holds just the messages.
-    return tqdm(inputs, desc=step, unit=" inputs", leave=False, disable=None)

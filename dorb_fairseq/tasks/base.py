@@ -1,13 +1,8 @@
 """What the tasks over a prepared folder share."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
-
-import torch
-from fairseq import utils
-from fairseq.tasks.translation import TranslationTask
-from torch import Tensor
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
@@ -15,15 +10,15 @@ from dorb_fairseq.flags import check_ranges
 from dorb_fairseq.prepared.examples import ItemExamples, read_examples
 from dorb_fairseq.prepared.manifest import read_manifest, require_split
 from dorb_fairseq.prepared.pieces import MODEL_FILE, PieceVocabulary
-from dorb_fairseq.prepared.vocabulary import Vocabulary, dictionary_path, tidy_spaces
+from dorb_fairseq.prepared.vocabulary import Vocabulary, dictionary_path
 from dorb_fairseq.prepared.words import WordVocabulary
 from dorb_fairseq.tasks.config import PreparedConfig
-from dorb_fairseq.tasks.dataset import Batch, ExampleDataset, MoreInputs, TypedDataset
+from dorb_fairseq.tasks.dataset import ExampleDataset
 from dorb_fairseq.tasks.dictionary import OpenDictionary
-from dorb_fairseq.tasks.scorers import announce_batch
+from dorb_fairseq.tasks.generating import GeneratingTask
 
 
-class PreparedTask(TranslationTask):
+class PreparedTask(GeneratingTask):
     """fairseq's translation task, with languages, vocabulary and raw text from the folder."""
 
     name: ClassVar[str]
@@ -34,14 +29,12 @@ class PreparedTask(TranslationTask):
         super().__init__(cfg, tgt_dict, tgt_dict)  # the two files are equal
         self.folder = Path(self.cfg.data)
         self.manifest = read_manifest(self.folder)
-        self.vocabulary: Vocabulary = (
+        self.vocabulary = (
             WordVocabulary.load(dictionary_path(self.folder, self.manifest.target_lang))
             if self.manifest.vocabulary == WordVocabulary.kind
             else PieceVocabulary.load(self.folder / MODEL_FILE)
         )
         self.max_output_length: int | None = cfg.max_output_length
-        self.more_inputs: MoreInputs | None = None
-        self._typed_examples: list[Example] = []
 
     @classmethod
     def load_dictionary(cls, filename: str) -> OpenDictionary:
@@ -51,7 +44,8 @@ class PreparedTask(TranslationTask):
     def setup_task(cls, cfg: PreparedConfig, **kwargs: Any) -> "PreparedTask":
         if not cfg.data:
             raise DorbError(f"--task {cls.name} needs a folder made by `dorb prepare`")
-        if cfg.post_process:  # decoding its result as pieces would join all the words
+        # Decoding its result as pieces would join the words. Parsed arguments hold only "${...}".
+        if cfg.post_process and not cfg.post_process.startswith("${"):
             raise DorbError(
                 f"--task {cls.name} already prints plain text on the D- lines: "
                 "leave out --post-process and --remove-bpe"
@@ -98,53 +92,6 @@ class PreparedTask(TranslationTask):
     def fill_slots(self, tokens: str, example: Example) -> str:
         """An output's tokens, with the words that it copied spelled out."""
         return self.vocabulary.fill_slots(tokens, example.source)
-
-    def inference_step(
-        self, generator: Any, models: Any, sample: Batch, *args: Any, **kwargs: Any
-    ) -> Any:
-        if "id" not in sample:  # so it comes from fairseq-interactive
-            is_cuda = sample["net_input"]["src_tokens"].is_cuda
-            sample = utils.move_to_cuda(self._typed.latest) if is_cuda else self._typed.latest
-        announce_batch(sample.get("examples", ()))
-        hypotheses = super().inference_step(generator, models, sample, *args, **kwargs)
-        if isinstance(self.vocabulary, WordVocabulary) and "examples" in sample:
-            self._spell_out(sample, hypotheses)
-        return hypotheses
-
-    def _spell_out(self, sample: Batch, hypotheses: list[list[dict[str, Tensor]]]) -> None:
-        """Fills the slots in all that fairseq is about to print, in place."""
-        sides = [sample["net_input"]["src_tokens"], sample["target"]]
-        for row, example in enumerate(sample["examples"]):
-            words = list(self.vocabulary.unknown_words(example.source))
-            for side in sides[: 1 if sample["target"] is None else 2]:
-                side[row] = self.tgt_dict.fill_slots(side[row], words)
-            for hypothesis in hypotheses[row]:
-                hypothesis["tokens"] = self.tgt_dict.fill_slots(hypothesis["tokens"], words)
-
-    def _inference_with_bleu(self, generator: Any, sample: Batch, model: Any) -> Any:
-        # The trainer may use the batch again, and a model cannot read filled slots.
-        return super()._inference_with_bleu(
-            generator, utils.apply_to_sample(torch.clone, sample), model
-        )
-
-    def read_typed(self, line: str) -> Example:
-        """A line given to `fairseq-interactive`, as `dorb prepare` would have stored it."""
-        return Example(tidy_spaces(line), [])
-
-    def get_interactive_tokens_and_lengths(
-        self, lines: list[str], encode_fn: Callable[[str], str]
-    ) -> tuple[list[Tensor], list[int]]:
-        self._typed_examples = [self.read_typed(line) for line in lines]
-        ids = [self.vocabulary.ids(e.source, e.source) for e in self._typed_examples]
-        return list(map(torch.tensor, ids)), list(map(len, ids))
-
-    def build_dataset_for_inference(self, *args: Any, **kwargs: Any) -> Any:
-        dataset = super().build_dataset_for_inference(*args, **kwargs)
-        examples, self._typed_examples = self._typed_examples, []
-        if not examples:  # fairseq's hub interface, which encodes text itself
-            return dataset
-        self._typed = TypedDataset(dataset, examples, self.more_inputs)
-        return self._typed
 
     def build_bpe(self, args: Any) -> Vocabulary:
         return self.vocabulary

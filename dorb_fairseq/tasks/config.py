@@ -15,18 +15,13 @@ class PreparedConfig(TranslationConfig):
     data: Optional[str] = field(default=None, metadata={"help": "a folder made by `dorb prepare`"})
     post_process: Optional[str] = II("common_eval.post_process")
     max_output_length: Optional[int] = flag(
-        None, "the most tokens of a sample in RL; by default a limit that grows with the source", 1
+        None, "the most tokens of a sample in RL; each task has its own default", 1
     )
 
 
 @dataclass
 class QuestionGenerationConfig(PreparedConfig):
     max_output_length: Optional[int] = with_default(PreparedConfig, "max_output_length", 50)
-
-
-@dataclass
-class SummarizationConfig(PreparedConfig):
-    max_output_length: Optional[int] = with_default(PreparedConfig, "max_output_length", 100)
 
 
 @dataclass

@@ -22,6 +22,8 @@ class QuestionGenerationTask(PreparedTask):
 
     def supply_tags(self, from_spacy: bool) -> None:
         """A model calls this to have each batch carry its text and its tokens' tags."""
+        if self.cfg.truncate_source:
+            raise DorbError("--truncate-source could cut off the answer: prepare with --max-words")
         if from_spacy and not self.manifest.options["spacy_model"]:
             raise DorbError(
                 f"{self.folder} has no part-of-speech or entity tags: prepare it with "

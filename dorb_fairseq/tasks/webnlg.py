@@ -5,6 +5,7 @@ from functools import cached_property
 from fairseq.tasks import register_task
 
 from dorb_fairseq.corpora.triples import linearise, parse_triple
+from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.planning.planner import Planner
 from dorb_fairseq.prepared.manifest import PLANNER_FILE
@@ -21,6 +22,8 @@ class WebNLGTask(PreparedTask):
     def read_typed(self, line: str) -> Example:
         """A line is `subject | predicate | object`, with `&&` between triples."""
         triples = [parse_triple(text) for text in line.split("&&") if text.strip()]
+        if not triples:
+            raise DorbError("a line has no triples: write subject | predicate | object")
         order = self._planner.order([triples])[0] if self._planner else range(len(triples))
         return Example(linearise(triples[index] for index in order), [], {"triples": triples})
 

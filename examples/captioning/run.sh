@@ -32,6 +32,9 @@ cpu)
 esac
 model+=(--optimizer adam --clip-norm 5)
 read -ra scoring <<<"${SCORING:---protocol coco}"
+methods=(scst mixer otrl scst_apdc apg apg_pdc apg_apdc)
+declare_rows shuffled "${methods[@]}" apg_apdc_meteor
+if wanted apg_apdc_meteor; then check_rewards meteor; fi
 
 if [[ -f $2 || $(find -L "$2" \( -iname '*.tsv*' -o -iname '*.np[yz]' \) -print -quit) ]]; then
     data+=(--features "$2")
@@ -41,13 +44,10 @@ fi
 stage data dorb prepare captions --train "$captions" --valid "$captions" --test "$captions" \
     --vocabulary words "${data[@]}" --out "$work/data" --overwrite
 start
-
-decoding+=(--shuffle-images) # the floor: what the same model scores on the wrong images
-generate shuffled "$best"
-systems+=(--system "shuffled=$work/shuffled.test.log")
-unset 'decoding[${#decoding[@]}-1]'
-
-rl+=("${rounds[@]}")
-slides_rows cider scst mixer otrl scst_apdc apg apg_pdc apg_apdc
+if wanted shuffled; then # a floor: what the same model scores on the wrong images
+    generate shuffled "$best" "$work/data" --shuffle-images
+    systems+=(--system "shuffled=$work/shuffled.test.log")
+fi
+slides_rows cider "${methods[@]}"
 row apg_apdc_meteor --criterion apdc --rollout-stride "${ROLLOUT_STRIDE:-1}" --rewards meteor
 finish

@@ -18,7 +18,7 @@ paper)
     mle+=(--lr 1e-3 --lr-scheduler reduce_lr_on_plateau --lr-shrink 0.5 --patience 3)
     mle+=(--max-update "${MLE_UPDATES:-60000}")
     rl=(--batch-size 32 --lr "${RL_LR:-1e-6}" --max-update "${RL_UPDATES:=15000}")
-    bandit=(--bandit-round 100 --controller-round 300 --bandit-valid-size "${VALID_SIZE:-2000}")
+    bandit=(--bandit-round 100 --controller-round 300 --bandit-valid-size "${VALID_SIZE:-0}")
     ;;
 cpu)
     : "${QAP_MODEL:=distilbert/distilbert-base-cased-distilled-squad:max_length=96}"
@@ -34,6 +34,8 @@ model+=(--optimizer adam --clip-norm 5)
 rewards=${REWARDS:-rouge_l,qpp:model=$QPP_MODEL,qap:model=$QAP_MODEL}
 scoring=(--protocol squad --learned "qpp:model=$QPP_MODEL,qap:model=$QAP_MODEL")
 [[ -z ${SCORING:-} ]] || read -ra scoring <<<"$SCORING"
+declare_rows shuffled $(reward_names "$rewards") alternate random sm hm
+check_rewards "$rewards"
 
 if [[ -f $corpus/doclist-train.txt ]]; then # Du et al. take their test set from the training file
     data+=(--train "$corpus"/train*.json* --train-articles "$corpus/doclist-train.txt")

@@ -1,10 +1,15 @@
-"""Prints the first three sentences of each test article in a prepared folder, a line each."""
+"""Prints each article's first three sentences, a line each: the floor known as lead-3."""
 
-import sys
+import argparse
 from pathlib import Path
 
-from dorb_fairseq.corpora.cnndm import lead
-from dorb_fairseq.prepared import read_examples
+from dorb_fairseq.corpora.cnndm import lead, read_cnndm
+from dorb_fairseq.example import Example
 
-for example in read_examples(Path(sys.argv[1]), "test"):
-    print(lead(example.source).replace("\n", " <n> "))
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--test", type=Path, nargs="+", required=True)
+parser.add_argument("--test-urls", type=Path)
+args = parser.parse_args()
+for story in read_cnndm(args.test, args.test_urls):  # a prepared folder's articles are cut
+    if isinstance(story, Example):
+        print(lead(story.source).replace("\n", " <n> "))

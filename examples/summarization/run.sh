@@ -30,20 +30,25 @@ cpu)
 esac
 model+=(--optimizer adam --clip-norm 2)
 scoring=(--protocol cnndm)
+methods=(mixer otrl apg apg_pdc apg_apdc)
+declare_rows lead "${methods[@]}"
+check_rewards "${REWARD:=rouge_lsum}"
 
 if [[ -f $corpus/all_train.txt ]]; then # the official split, by the lists of URLs
-    for split in train:train valid:val test:test; do
-        data+=("--${split%:*}" "$corpus"/{cnn,dailymail}/stories)
-        data+=("--${split%:*}-urls" "$corpus/all_${split#*:}.txt")
-    done
+    stories=("$corpus"/{cnn,dailymail}/stories)
+    data+=(--train "${stories[@]}" --train-urls "$corpus/all_train.txt")
+    data+=(--valid "${stories[@]}" --valid-urls "$corpus/all_val.txt")
+    test=(--test "${stories[@]}" --test-urls "$corpus/all_test.txt")
 else
-    data+=(--train "$corpus"/train* --valid "$corpus"/val* --test "$corpus"/test*)
+    data+=(--train "$corpus"/train* --valid "$corpus"/val*)
+    test=(--test "$corpus"/test*)
 fi
-stage data dorb prepare cnndm "${data[@]}" --vocabulary words --out "$work/data" --overwrite
+stage data dorb prepare cnndm "${data[@]}" "${test[@]}" --vocabulary words --out "$work/data" \
+    --overwrite
 start
 if wanted lead; then # a floor that needs no model
-    stage lead.test python "$root/examples/summarization/lead.py" "$work/data"
+    python "$root/examples/summarization/lead.py" "${test[@]}" >"$work/lead.test.log"
     systems+=(--system "lead=$work/lead.test.log")
 fi
-slides_rows "${REWARD:-rouge_lsum}" mixer otrl apg apg_pdc apg_apdc
+slides_rows "$REWARD" "${methods[@]}"
 finish

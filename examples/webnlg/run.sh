@@ -13,6 +13,7 @@ mle=(--batch-size 64)
 case ${SIZE:=paper} in
 paper)
     : "${ENTAILMENT_MODEL:=FacebookAI/roberta-large-mnli}" "${VALID_SIZE:=0}"
+    ENTAILMENT_MODEL+=:cap=false # the paper's length factor
     mle+=(--lr 1e-3 --lr-scheduler reduce_lr_on_plateau --lr-shrink 0.5 --patience 5)
     mle+=(--max-update "${MLE_UPDATES:-20000}")
     rl=(--batch-size 64 --lr "${RL_LR:-1e-6}" --max-update "${RL_UPDATES:=3000}")
@@ -28,6 +29,8 @@ esac
 rewards=${REWARDS:-rouge_l,bleu,entailment:model=$ENTAILMENT_MODEL}
 scoring=(--protocol webnlg2017 --learned "entailment:model=$ENTAILMENT_MODEL")
 [[ -z ${SCORING:-} ]] || read -ra scoring <<<"$SCORING"
+declare_rows unplanned $(reward_names "$rewards") alternate random sm hm
+check_rewards "$rewards"
 
 # The 2017 test folder also holds a part of this file, and a copy without texts.
 test=("$corpus/test/testdata_with_lex.xml")

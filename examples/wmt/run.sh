@@ -12,6 +12,7 @@ paper)
     transformer 6 512 2048 8
     : "${VOCAB_SIZE:=32000}" "${MLE_UPDATES:=100000}" "${RL_UPDATES:=2000}"
     mle=(--max-tokens 4096 --update-freq "${UPDATE_FREQ:-8}" --lr 7e-4 --warmup-updates 4000)
+    mle+=(--save-interval-updates 2000 --keep-interval-updates 1)
     rl=(--batch-size 64 --lr "${RL_LR:-1e-5}")
     ;;
 cpu)
@@ -26,6 +27,8 @@ task=(--task wmt)
 mle+=(--lr-scheduler inverse_sqrt --max-update "$MLE_UPDATES")
 rl+=(--max-update "$RL_UPDATES")
 scoring=(--metrics bleu,chrf,ter)
+methods=(mixer rl4nmt apg apg_pdc rl4nmt_pdc apg_apdc)
+declare_rows "${methods[@]}"
 
 # split FLAG NAME: adds NAME.SOURCE and NAME.TARGET, or else NAME.xml, under any further suffixes.
 files=()
@@ -43,5 +46,5 @@ split --test "${TEST:-test}"
 stage data dorb prepare parallel --source-lang "$source" --target-lang "$target" "${files[@]}" \
     --vocab-size "$VOCAB_SIZE" --max-length 250 --out "$work/data" --overwrite
 start
-slides_rows bleu mixer rl4nmt apg apg_pdc rl4nmt_pdc apg_apdc
+slides_rows bleu "${methods[@]}"
 finish

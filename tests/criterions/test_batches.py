@@ -149,7 +149,7 @@ def test_cider_takes_its_weights_from_the_training_set(copy_data):
     assert expected(outputs, [example])[0] > 0
 
 
-@pytest.mark.parametrize(("cap", "limit"), [(None, 22), (100, 13), (5, 5)])
+@pytest.mark.parametrize(("cap", "limit"), [(None, 22), (100, 100), (5, 5)])
 def test_a_tasks_cap_on_outputs_replaces_the_sources_length(tmp_path, cap, limit):
     pairs = [("a b c d e f g", "a")]  # 8 and 2 tokens with EOS, and the limit is 1.5x + 10
     data = toy.binarize(tmp_path, {"train": pairs, "valid": pairs})

@@ -67,18 +67,14 @@ def test_two_processes_agree_and_resume(copy_data, fine_tune, tmp_path):
     flags = (
         f"{fine_tune} --criterion dorb --rewards bleu,chrf,rouge_l --bandit-round 1 "
         "--prior adaptive --update-freq 2 --save-interval 99 "
-        "--distributed-world-size 2 --distributed-backend gloo"
     )
 
     def torchrun(folder, schedule, updates, backend="legacy_ddp"):
         own = f"--reward-schedule {schedule} --save-dir {folder} --max-update {updates}"
-        code, output = toy.run_program(
-            *("torchrun", "--nproc-per-node=2", "--rdzv-backend=c10d"),
-            *("--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "-m", "fairseq_cli.train"),
-            *toy.training_flags(copy_data, f"{flags} {own} --ddp-backend {backend}"),
-            env={**os.environ, "SEEN": str(tmp_path)},
+        environment = {**os.environ, "SEEN": str(tmp_path)}
+        toy.train_in_two_processes(
+            copy_data, f"{flags} {own} --ddp-backend {backend}", env=environment
         )
-        assert code == 0, output
         return folder / "checkpoint_last.pt"
 
     torchrun(tmp_path / "gossip", f"{toy.REWARDS}:Gossip --advantage rollout", 7)

@@ -115,6 +115,14 @@ def test_a_checkpoint_without_a_learned_baseline_resumes(copy_data, fine_tune, t
     assert sums[0, 0].item() == pytest.approx(8)  # the samples of one batch
 
 
+def test_a_reward_may_run_in_other_batches_after_a_resume(copy_data, fine_tune, tmp_path):
+    (tmp_path / "own.py").write_text("def one(outputs, _, **options): return [1] * len(outputs)")
+    flags = f"{fine_tune} --criterion scst --bandit-round 1 --rewards {tmp_path}/own.py:one"
+    toy.train(copy_data, tmp_path, f"{flags}:batch_size=64:device=cuda --max-update 1")
+    toy.train(copy_data, tmp_path, f"{flags}:batch_size=8 --max-update 2")
+    assert [line["update"] for line in toy.run_log(tmp_path)] == [1, 2]
+
+
 def test_a_new_run_keeps_the_log_of_the_one_before(copy_data, fine_tune, tmp_path):
     (tmp_path / "bandit.jsonl").write_text("earlier\n")
     toy.train(copy_data, tmp_path, f"{fine_tune} {THREE} --max-update 3")

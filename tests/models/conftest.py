@@ -101,7 +101,6 @@ def system(tiny_bert, tmp_path_factory):
             args = toy.parse(
                 data, f"--task {task_name} {arch} {more}" if arch else f"{flags} {more}"
             )
-            args.post_process = None  # only a whole config resolves it
             torch.manual_seed(0)
             task = tasks.setup_task(args)
             model = task.build_model(args)

@@ -93,6 +93,16 @@ def test_the_coverage_loss_is_added_once_under_any_criterion(system, flags):
     torch.testing.assert_close(losses[1] - losses[0], 2 * expected)
 
 
+def test_a_typed_line_without_triples_is_refused(system):
+    with pytest.raises(DorbError, match="no triples"):
+        system("webnlg").build()[0].read_typed(" ")
+
+
+def test_the_limit_on_summaries_follows_how_they_were_prepared(system):
+    folders = ("--vocabulary words --max-summary-words 150", "--vocab-size 330")
+    assert [system("cnndm", flags).build()[0].max_output_length for flags in folders] == [150, 200]
+
+
 def task_with(words):
     dictionary = Dictionary()
     for symbol in (*map(str, range(words - len(dictionary))), *SLOTS):
@@ -110,7 +120,7 @@ def task_with(words):
     ],
 )
 def test_the_defaults_have_the_papers_sizes(model, config, words, millions, monkeypatch):
-    monkeypatch.setattr(question, "FrozenBert", lambda name: Namespace(width=768))
+    monkeypatch.setattr(question, "FrozenBert", lambda name: Namespace(width=768, checksum=0))
     with torch.device("meta"):
         built = model.build_model(config(), task_with(words))
     assert sum(p.numel() for p in built.parameters()) / 1e6 == pytest.approx(millions, rel=0.06)

@@ -56,3 +56,14 @@ def test_a_model_learns_to_copy_goes_on_with_rl_and_writes_for_new_input(system,
     typing = f"{trained} --input {tmp_path}/typed --buffer-size 3"
     _, lines = lines_of(interactive, options.get_interactive_generation_parser(), typing)
     assert lines["D"] == list(TYPED[name].values())
+
+
+def test_two_processes_with_data_workers_train_a_preset_under_pytorch_ddp(system, tmp_path):
+    built = system("cnndm")
+    flags = (
+        f"{built.flags} --criterion apdc --rollout-stride 5 --mle-weight 0.5 --max-output-length 9 "
+        "--ddp-backend pytorch_ddp --num-workers 1 "
+        f"--max-update 2 --bandit-round 1 --save-dir {tmp_path}"
+    )
+    toy.train_in_two_processes(built.data, flags)
+    assert [line["update"] for line in toy.run_log(tmp_path)] == [1, 2]

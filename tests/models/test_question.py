@@ -50,8 +50,26 @@ def test_pieces_of_other_scripts_keep_their_place(system):
 def test_bert_is_frozen_and_outside_the_weights(system):
     _, model, criterion, batch = system("squad").build()
     criterion(model, batch)[0].backward()
-    assert not any("bert" in name for name in model.state_dict())
+    assert [name for name in model.state_dict() if "bert" in name] == ["encoder.bert_checksum"]
     assert all(parameter.grad is None for parameter in model.encoder.bert._model.parameters())
+
+
+def test_a_checkpoint_is_refused_beside_another_bert(system, tiny_bert, tmp_path):
+    other = AutoModel.from_pretrained(tiny_bert)
+    other.get_input_embeddings().weight.data += 1
+    other.save_pretrained(tmp_path)
+    AutoTokenizer.from_pretrained(tiny_bert).save_pretrained(tmp_path)
+    weights = system("squad").build()[1].half().state_dict()
+    system("squad").build()[1].load_state_dict(weights)
+    with pytest.raises(DorbError, match="another --bert-model"):
+        system("squad").build(f"--bert-model {tmp_path}")[1].load_state_dict(weights)
+
+
+def test_ways_of_losing_the_answer_are_refused(system):
+    with pytest.raises(DorbError, match="--max-words"):
+        system("squad").build("--truncate-source")
+    with pytest.raises(DorbError, match="fairseq-interactive"):  # as fairseq's hub interface asks
+        system("squad").build()[0].build_dataset_for_inference([torch.tensor([5, 2])], [2])
 
 
 def test_a_stock_transformer_reads_the_marked_answer(system):

@@ -50,12 +50,6 @@ def test_stretch_joins_first_to_first_and_last_to_last():
     assert found.tolist() == [[10, 12, 14, 14], [20, 20, 21, 21], [30, 30, 30, 30]]
 
 
-def test_a_finite_stand_in_for_log_zero_is_left_out_like_the_real_one():
-    prior, token = EmbeddingPrior(torch.eye(3)), torch.tensor([0])
-    real, finite = (torch.tensor([[-0.5, -1, zero]]) for zero in (-torch.inf, -1e4))
-    assert prior.divergence(finite, token) == prior.divergence(real, token)
-
-
 def test_a_token_with_the_same_vector_gets_no_share():
     prior = EmbeddingPrior(torch.tensor([[3.0, 4], [3, 4], [-4, 3]]))  # boy, Boy, apple
     shares = prior.probabilities(torch.tensor([0]))[0]

@@ -4,9 +4,10 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from dorb_fairseq.cli.prepare.common import add_format, add_lang, add_lists, lists, prepare
-from dorb_fairseq.cli.values import count
+from dorb_fairseq.cli.prepare.common import add_format, add_lists, lists, prepare
+from dorb_fairseq.cli.values import add_lang, count
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.pretrained import portable_name
 
 _ENCODER, _IMAGE_SIZE, _GRID = "microsoft/resnet-50", 224, 7
 
@@ -77,7 +78,5 @@ def _encoder_settings(args: argparse.Namespace) -> dict[str, Any] | None:
         if args.encoder or args.image_size or args.grid:
             raise DorbError("--encoder, --image-size and --grid are for --images, not --features")
         return None
-    name = args.encoder or _ENCODER
-    if (folder := Path(name).expanduser()).is_dir():  # the task loads it again, from anywhere
-        name = str(folder.resolve())
+    name = portable_name(args.encoder or _ENCODER)  # the task loads it again
     return {"name": name, "size": args.image_size or _IMAGE_SIZE, "grid": args.grid or _GRID}

@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from dorb_fairseq.cli.prepare.common import (
-    add_count,
     add_format,
-    add_lang,
     add_lists,
     lists,
     prepare,
 )
+from dorb_fairseq.cli.values import add_count, add_lang
 from dorb_fairseq.example import Example
 
 
@@ -49,6 +48,6 @@ def _run(args: argparse.Namespace) -> None:
         "summarization",
         ("article", args.lang),
         markers=[SENTENCE_BREAK],
-        options={"max_words": args.max_words},
+        options={"max_words": args.max_words, "max_summary_words": args.max_summary_words},
         target=lambda summary: summary_target(summary, args.max_summary_words),
     )

@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from dorb_fairseq.cli.values import count, language
+from dorb_fairseq.cli.values import add_count
 from dorb_fairseq.corpora import Dropped
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
@@ -38,18 +38,6 @@ def add_format(formats: Any, name: str, summary: str) -> argparse.ArgumentParser
     )
     add_count(parser, "--max-length", 1024, "drop training inputs with a text of more tokens")
     return parser
-
-
-def add_lang(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--lang", type=language, default="en", help="language of the texts (default: en)"
-    )
-
-
-def add_count(parser: Any, flag: str, default: int, help: str) -> None:
-    parser.add_argument(
-        flag, type=count, default=default, metavar="N", help=f"{help} (default: {default})"
-    )
 
 
 def add_lists(parser: argparse.ArgumentParser, kind: str, help: str) -> None:

@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from dorb_fairseq.cli.prepare.common import add_format, add_lang, prepare
+from dorb_fairseq.cli.prepare.common import add_format, prepare
+from dorb_fairseq.cli.values import add_lang
 
 
 def add_parser(formats: Any) -> None:

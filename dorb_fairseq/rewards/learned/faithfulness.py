@@ -24,6 +24,8 @@ class Faithfulness(InferenceClassifier):
     needs_references = False
 
     def _example_problem(self, example: Example) -> str | None:
+        if "image_id" in example.extras:
+            return "is of an image, which has no source text to be faithful to"
         if isinstance(example.source, str) and example.source.strip():
             return None
         return "has no source text, and files of references hold none: score with --data"

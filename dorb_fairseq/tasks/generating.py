@@ -1,0 +1,73 @@
+"""What our tasks do for `fairseq-generate` and `fairseq-interactive`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from fairseq import utils
+from fairseq.tasks.translation import TranslationTask
+from torch import Tensor
+
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.example import Example
+from dorb_fairseq.prepared.vocabulary import Vocabulary, tidy_spaces
+from dorb_fairseq.prepared.words import WordVocabulary
+from dorb_fairseq.tasks.dataset import Batch, MoreInputs, TypedDataset
+from dorb_fairseq.tasks.scorers import announce_batch
+
+
+class GeneratingTask(TranslationTask):
+    """Reads typed input as prepared input was read, and has copied words printed as words."""
+
+    vocabulary: Vocabulary
+    more_inputs: MoreInputs | None = None
+    _typed_examples: Sequence[Example] = ()
+
+    def inference_step(
+        self, generator: Any, models: Any, sample: Batch, *args: Any, **kwargs: Any
+    ) -> Any:
+        if "id" not in sample:  # so it comes from fairseq-interactive
+            is_cuda = sample["net_input"]["src_tokens"].is_cuda
+            sample = utils.move_to_cuda(self._typed.latest) if is_cuda else self._typed.latest
+        announce_batch(sample.get("examples", ()))
+        hypotheses = super().inference_step(generator, models, sample, *args, **kwargs)
+        if isinstance(self.vocabulary, WordVocabulary) and "examples" in sample:
+            self._spell_out(sample, hypotheses)
+        return hypotheses
+
+    def _spell_out(self, sample: Batch, hypotheses: list[list[dict[str, Tensor]]]) -> None:
+        """Fills the slots in all that fairseq is about to print, in place."""
+        sides = [sample["net_input"]["src_tokens"], sample["target"]]
+        for row, example in enumerate(sample["examples"]):
+            words = list(self.vocabulary.unknown_words(example.source))
+            for side in sides[: 1 if sample["target"] is None else 2]:
+                side[row] = self.tgt_dict.fill_slots(side[row], words)
+            for hypothesis in hypotheses[row]:
+                hypothesis["tokens"] = self.tgt_dict.fill_slots(hypothesis["tokens"], words)
+
+    def _inference_with_bleu(self, generator: Any, sample: Batch, model: Any) -> Any:
+        # The trainer may use the batch again, and a model cannot read filled slots.
+        return super()._inference_with_bleu(
+            generator, utils.apply_to_sample(torch.clone, sample), model
+        )
+
+    def read_typed(self, line: str) -> Example:
+        """A line given to `fairseq-interactive`, as `dorb prepare` would have stored it."""
+        return Example(tidy_spaces(line), [])
+
+    def get_interactive_tokens_and_lengths(
+        self, lines: list[str], encode_fn: Callable[[str], str]
+    ) -> tuple[list[Tensor], list[int]]:
+        self._typed_examples = [self.read_typed(line) for line in lines]
+        ids = [self.vocabulary.ids(e.source, e.source) for e in self._typed_examples]
+        return list(map(torch.tensor, ids)), list(map(len, ids))
+
+    def build_dataset_for_inference(self, *args: Any, **kwargs: Any) -> Any:
+        dataset = super().build_dataset_for_inference(*args, **kwargs)
+        examples, self._typed_examples = self._typed_examples, ()
+        if not examples:  # fairseq's hub interface, which encodes text itself
+            if self.more_inputs:
+                raise DorbError("this model reads more than tokens: use fairseq-interactive")
+            return dataset
+        self._typed = TypedDataset(dataset, examples, self.more_inputs)
+        return self._typed
