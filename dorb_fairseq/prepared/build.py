@@ -4,7 +4,7 @@ import logging
 import random
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -24,8 +24,8 @@ from dorb_fairseq.prepared.words import WordVocabulary
 
 logger = logging.getLogger(__name__)
 
-SAMPLE_TEXTS = 200_000
-SAMPLE_CHARACTERS = 1_000  # of each text; SentencePiece skips those over 4,192 bytes
+SAMPLE_CHARACTERS_A_PIECE = 600
+_LONGEST_SAMPLE = 1_000  # characters; SentencePiece skips texts over 4,192 bytes
 
 
 @dataclass(frozen=True)
@@ -68,9 +68,7 @@ def build_folder(
             for split in sorted(splits, key=lambda split: split == "train")
         }
         if vocabulary is None:
-            texts = _sample_texts(spools["train"], settings)
-            kind = WordVocabulary if settings.vocabulary == WordVocabulary.kind else PieceVocabulary
-            vocabulary = kind.train(texts, settings.vocab_size, settings.markers)
+            vocabulary = _learn_vocabulary(spools["train"], settings)
         vocabulary.save(folder, langs)
         for name, path in settings.attachments.items():
             shutil.copyfile(path, folder / name)
@@ -82,22 +80,21 @@ def build_folder(
     return manifest
 
 
-def _sample_texts(spool: Spool, settings: Settings) -> list[str]:
-    """A uniform, seeded sample of sources and references, by reservoir sampling."""
-    generator = random.Random(0)
-    sample: list[str] = []
-    examples = progress(spool, "sampling train")
-    texts = (
-        text[:SAMPLE_CHARACTERS]
-        for e in examples
-        for text in (*[e.source] * settings.source_is_text, *map(settings.target, e.references))
-    )
-    for seen, text in enumerate(texts):
-        if seen < SAMPLE_TEXTS:
-            sample.append(text)
-        elif (slot := generator.randint(0, seen)) < SAMPLE_TEXTS:
-            sample[slot] = text
-    return sample
+def _learn_vocabulary(spool: Spool, settings: Settings) -> Vocabulary:
+    def texts() -> Iterator[str]:
+        for example in progress(spool, "learning the vocabulary"):
+            if settings.source_is_text:
+                yield example.source
+            yield from map(settings.target, example.references)
+
+    size = settings.vocab_size
+    if settings.vocabulary == WordVocabulary.kind:
+        return WordVocabulary.train(texts(), size, settings.markers)
+    # SentencePiece holds all that it is given, so it gets a seeded sample.
+    total = sum(min(len(text), _LONGEST_SAMPLE) for text in texts())
+    draw, budget = random.Random(0).random, SAMPLE_CHARACTERS_A_PIECE * size
+    sample = [text[:_LONGEST_SAMPLE] for text in texts() if draw() * total < budget]
+    return PieceVocabulary.train(sample, size, settings.markers)
 
 
 def _write_split(

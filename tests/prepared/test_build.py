@@ -33,6 +33,8 @@ def test_only_training_inputs_are_filtered(tmp_path, caplog):
         "task": "wmt",
         "source_lang": "en",
         "target_lang": "de",
+        "vocabulary": "pieces",
+        "options": {},
         "splits": {
             "train": {"inputs": 2, "references": 3, "dropped": 4, "dropped_by_reason": reasons},
             "valid": {"inputs": 5, "references": 5, "dropped": 0, "dropped_by_reason": {}},
@@ -121,7 +123,7 @@ def build_numbers(out, count):
 
 
 def test_the_vocabulary_sample_is_seeded_and_spans_the_corpus(tmp_path, monkeypatch):
-    monkeypatch.setattr(build, "SAMPLE_TEXTS", 50)
+    monkeypatch.setattr(build, "SAMPLE_CHARACTERS_A_PIECE", 1)
     for name in "ab":
         build_numbers(tmp_path / name, 500)
     assert contents(tmp_path / "a") == contents(tmp_path / "b")
@@ -129,7 +131,7 @@ def test_the_vocabulary_sample_is_seeded_and_spans_the_corpus(tmp_path, monkeypa
 
 
 def test_memory_does_not_grow_with_the_corpus(tmp_path, monkeypatch):
-    monkeypatch.setattr(build, "SAMPLE_TEXTS", 50)
+    monkeypatch.setattr(build, "SAMPLE_CHARACTERS_A_PIECE", 1)
     monkeypatch.setattr("dorb_fairseq.prepared.token_file._CHUNK_BYTES", 1024)
     peaks = []
     for count in (10, 500, 5000):  # the first run pays for imports
