@@ -25,9 +25,9 @@ def with_full_stop(text: str) -> str:
     return text if _FINAL.match(text[-1]) else f"{text}."
 
 
-def split_sentences(text: str) -> list[str]:
+def split_sentences(text: str, any_case: bool = False) -> list[str]:
     """An abbreviation never ends a sentence, so one that does is joined to the next."""
-    is_cased = not text.islower()
+    is_cased = not (any_case or text.islower())
     words = list(re.finditer(r"\S+", text))
     sentences, start, ended = [], 0, False
     for word, following in pairwise(words):
@@ -38,18 +38,18 @@ def split_sentences(text: str) -> list[str]:
     return [*sentences, text[start:].strip()] if words else []
 
 
-def sentence_lines(text: str) -> str:
+def sentence_lines(text: str, any_case: bool = False) -> str:
     """A sentence a line, by the text's own marks or else by its punctuation."""
     text = text.strip()
     if "\n" in text or SENTENCE_MARK.search(text):
         return SENTENCE_MARK.sub("\n", text)
-    return "\n".join(split_sentences(text))
+    return "\n".join(split_sentences(text, any_case))
 
 
 def without_repeats(text: str) -> str:
     """A sentence a line, and each only the first time that it occurs."""
     distinct: dict[str, str] = {}
-    for sentence in sentence_lines(text).split("\n"):
+    for sentence in sentence_lines(text, any_case=True).split("\n"):
         distinct.setdefault(" ".join(sentence.lower().split()).rstrip(".!? "), sentence)
     return "\n".join(distinct.values())
 
