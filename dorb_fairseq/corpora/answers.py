@@ -47,6 +47,13 @@ def parse_question_line(line: str, max_words: int) -> Example:
     return question_input(before + marked + after, marked.strip(), answer_start, max_words)
 
 
+def unmarked(source: str) -> str:
+    """Blanks the markers, which leaves every offset as it is."""
+    for marker in ANSWER_MARKERS:
+        source = source.replace(marker, " " * len(marker))
+    return source
+
+
 def _check_answer(context: str, answer: str, start: int) -> None:
     if not answer.strip():
         raise DorbError("the answer is empty")

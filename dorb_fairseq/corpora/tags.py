@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dorb_fairseq.corpora import Dropped
-from dorb_fairseq.corpora.answers import ANSWER_MARKERS
+from dorb_fairseq.corpora.answers import ANSWER_MARKERS, unmarked
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 
@@ -113,13 +113,10 @@ def _read_tokens(doc: Any) -> list[_Token]:
 
 def _with_tags(example: Example, tokens: list[_Token]) -> Example:
     """Finds the paragraph's tokens in the source, which is the part of it around the answer."""
-    unmarked = example.source
-    answer_at = unmarked.index(ANSWER_MARKERS[0])
-    for marker in ANSWER_MARKERS:
-        unmarked = unmarked.replace(marker, " " * len(marker))
-    offsets = [offset for offset, character in enumerate(unmarked) if character != " "]
+    text, answer_at = unmarked(example.source), example.source.index(ANSWER_MARKERS[0])
+    offsets = [offset for offset, character in enumerate(text) if character != " "]
     before_answer = example.extras["context"][: example.extras["answer_start"]]
-    cut = _count_visible(before_answer) - _count_visible(unmarked[:answer_at])
+    cut = _count_visible(before_answer) - _count_visible(text[:answer_at])
     ranks = [token.rank for token in tokens]
     # The cut may fall inside a token, which then starts where the source does.
     kept = tokens[bisect_right(ranks, cut) - 1 : bisect_left(ranks, cut + len(offsets))]

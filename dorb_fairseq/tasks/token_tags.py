@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dorb_fairseq.corpora.answers import ANSWER_MARKERS
+from dorb_fairseq.corpora.answers import ANSWER_MARKERS, unmarked
 from dorb_fairseq.corpora.tags import read_tags
 from dorb_fairseq.example import Example
 from dorb_fairseq.prepared.vocabulary import Vocabulary
@@ -24,7 +24,7 @@ class TokenTags:
     def __call__(self, batch: Batch) -> dict[str, Any]:
         is_real = batch["net_input"]["src_tokens"] != self.pad  # [B, S]
         rows = [self._describe(example) for example in batch["examples"]]
-        inputs: dict[str, Any] = {"src_text": [_unmarked(e.source) for e in batch["examples"]]}
+        inputs: dict[str, Any] = {"src_text": [unmarked(e.source) for e in batch["examples"]]}
         for name in rows[0]:
             values = torch.cat([row[name] for row in rows])
             inputs[name] = values.new_zeros(*is_real.shape, *values.shape[1:])
@@ -33,7 +33,7 @@ class TokenTags:
 
     def _describe(self, example: Example) -> dict[str, Tensor]:
         """An entry for each token. The markers and EOS have no tag."""
-        source, text = example.source, _unmarked(example.source)
+        source, text = example.source, unmarked(example.source)
         spans = torch.tensor([*self.vocabulary.spans(source), (0, 0)])
         is_text = torch.tensor([bool(text[start:end].strip()) for start, end in spans.tolist()])
         first = spans[:, 0].contiguous()
@@ -47,10 +47,3 @@ class TokenTags:
             holder = torch.searchsorted(starts, first, right=True) - 1
             described |= {"src_pos": pos[holder] * is_text, "src_ner": entities[holder] * is_text}
         return described
-
-
-def _unmarked(source: str) -> str:
-    """Blanks the markers, which leaves every offset as it is."""
-    for marker in ANSWER_MARKERS:
-        source = source.replace(marker, " " * len(marker))
-    return source
