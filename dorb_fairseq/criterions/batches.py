@@ -38,6 +38,7 @@ class BatchReader:
         }
         self._tags = tags
         controls = [self.dictionary.index(tag) for tag in tags if tag in self.dictionary]
+        controls += getattr(task, "opening_tokens", ())
         self._controls = torch.tensor([self.dictionary.bos(), *controls])
         self._target_pieces = self._spell(self.dictionary)
         self._fill_slots = getattr(task, "fill_slots", lambda pieces, example: pieces)
@@ -49,6 +50,7 @@ class BatchReader:
         batch: Batch,
         generator: torch.Generator | None = None,
         given: Tensor | int = 0,
+        for_gradients: bool = False,
     ) -> Policy:
         """Outputs open with the first `given` [B] tokens of their references."""
         net_input, references = batch["net_input"], batch.get("target")
@@ -62,7 +64,8 @@ class BatchReader:
             controls=self._controls.to(references.device),
             given=given,
         )
-        return Policy(model, net_input, rules, generator, tuned=self._cfg.sampler == "auto")
+        is_tuned = self._cfg.sampler == "auto"
+        return Policy(model, net_input, rules, generator, is_tuned, for_gradients)
 
     def examples(self, batch: Batch) -> Sequence[Example]:
         """Our own tasks supply raw text and every reference. Stock data is decoded."""
@@ -90,6 +93,8 @@ class BatchReader:
     def readable_pieces(self) -> list[str]:
         """The target dictionary's pieces, with numeric ids spelled out as SentencePiece would."""
         pieces = self._target_pieces
+        if hasattr(self._bpe, "readable"):  # a pretrained tokenizer may spell text in bytes
+            return list(map(self._bpe.readable, pieces))
         if self._bpe is None or not all(p.isdigit() for p in pieces if p not in ("", UNKNOWN)):
             return pieces
         return [self._bpe.decode(piece).replace(" ", "▁") for piece in pieces]

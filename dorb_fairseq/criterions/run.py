@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dorb_fairseq.criterions import meters, ranks
-from dorb_fairseq.criterions.config import ScstConfig, needs_embeddings
+from dorb_fairseq.criterions.config import ScstConfig
 from dorb_fairseq.criterions.progress import Progress
 from dorb_fairseq.criterions.round_validation import RoundValidation
 from dorb_fairseq.criterions.run_log import RunLog
@@ -40,7 +40,6 @@ class Run:
         self._cfg: ScstConfig = criterion.cfg
         self._curriculum: Curriculum = criterion.curriculum
         self._update: Update = criterion.update
-        self._baseline = self._update.explorer.baseline
         self._validate = RoundValidation(trainer, criterion.rewards, self._cfg.bandit_valid_size)
         examples = criterion.reader.examples(self._validate.showcase)
         check_spaces(criterion.rewards.by_name.values(), examples, "--reward-lang")
@@ -58,11 +57,9 @@ class Run:
         else:
             self._check_resumable(saved)
             self._curriculum.load_state_dict(saved["curriculum"])
-            self._update.prior.load_state_dict(saved["prior"])
-            self._baseline.load_state_dict(saved.get("baseline", {}))
+            self._update.load_state_dict(saved)
             self._start_length = saved["start_length"]
-        if needs_embeddings(self._cfg):
-            self._update.prior.get(trainer.get_model())
+        self._update.freeze_start(trainer.get_model())
 
         self._progress = Progress(trainer, self._validate, saved and saved["progress"])
         folder = Path(trainer.cfg.checkpoint.save_dir)
@@ -77,7 +74,7 @@ class Run:
             return
         self.updates = updates
         if self._cfg.advantage == "learned":
-            self._baseline.learn()
+            self._update.explorer.baseline.learn()
         if self._curriculum.schedule.ends_round(updates):
             self._finish_round()
         if self._has_dashboard and self._log.lines:
@@ -89,8 +86,7 @@ class Run:
             "format_version": STATE_VERSION,
             "settings": self._settings(),
             "curriculum": self._curriculum.state_dict(),
-            "prior": self._update.prior.state_dict(),
-            "baseline": self._baseline.state_dict(),
+            **self._update.state_dict(),
             "progress": self._progress.state_dict(),
             "start_length": self._start_length,
             "log": list(self._log.lines),

@@ -35,6 +35,18 @@ class Update:
         self.explorer = Explorer(cfg, self.stopwatch)
         self.last_credit: Credit | None = None  # kept for the report, which shows rollouts'
 
+    def freeze_start(self, model: Any) -> None:
+        """Takes what the run keeps of its starting model, unless a checkpoint has supplied it."""
+        if needs_embeddings(self._cfg):
+            self.prior.get(model)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"prior": self.prior.state_dict(), "baseline": self.explorer.baseline.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.prior.load_state_dict(state["prior"])
+        self.explorer.baseline.load_state_dict(state.get("baseline", {}))
+
     def __call__(
         self,
         model: Any,

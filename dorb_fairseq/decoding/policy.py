@@ -29,6 +29,7 @@ class Policy:
         rules: OutputRules,
         generator: torch.Generator | None = None,
         tuned: bool = True,
+        for_gradients: bool = False,
     ) -> None:
         self.rules = rules
         self._model, self._net_input, self._generator = model, net_input, generator

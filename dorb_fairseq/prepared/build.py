@@ -44,6 +44,8 @@ class Settings:
     training_source: Callable[[Example, str], str] = lambda example, reference: example.source
     target: Callable[[str], str] = lambda reference: reference
     source_is_text: bool = True  # if it only names the input, its tokens are just EOS
+    needs_references: bool = True  # or else sources alone are trained on
+    cuts: bool = False  # cut a text at `max_length`, and do not drop its input
     add_files: Callable[[Path], None] = lambda folder: None  # given the otherwise finished folder
 
 

@@ -1,7 +1,7 @@
 """The options and steps that all formats share."""
 
 import argparse
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -17,11 +17,13 @@ SPLITS = ("train", "valid", "test")
 Reader = Callable[[list[Path], str], Iterable[Example | Dropped]]  # from a split's paths and name
 
 
-def add_format(formats: Any, name: str, summary: str) -> argparse.ArgumentParser:
+def add_format(
+    formats: Any, name: str, summary: str, needs_valid: bool = True
+) -> argparse.ArgumentParser:
     parser = formats.add_parser(name, help=summary, description=summary)
     add_split = partial(parser.add_argument, type=Path, nargs="+", action="extend", metavar="PATH")
     add_split("--train", required=True, help="training data; files may be .gz, .xz or .bz2")
-    add_split("--valid", required=True, help="validation data, which also feeds the bandit")
+    add_split("--valid", required=needs_valid, help="validation data, which also feeds the bandit")
     add_split("--test", help="test data, with or without references")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="folder to create")
     parser.add_argument("--overwrite", action="store_true", help="replace a prepared --out")
@@ -57,16 +59,31 @@ def prepare(
     args: argparse.Namespace, read: Reader, task: str, langs: tuple[str, str], **more: Any
 ) -> None:
     """Builds the folder and prints its counts. `more` are further `Settings`."""
+    splits = {split: read(paths, split) for split, paths in split_paths(args).items()}
+    prepare_splits(args, splits, task, langs, **more)
+
+
+def split_paths(args: argparse.Namespace) -> dict[str, list[Path]]:
+    paths = {split: vars(args)[split] for split in SPLITS if vars(args)[split]}
+    for path in chain(*paths.values()):
+        if not path.exists():
+            raise DorbError(f"there is no file or folder {path}")
+    return paths
+
+
+def prepare_splits(
+    args: argparse.Namespace,
+    splits: Mapping[str, Iterable[Example | Dropped]],
+    task: str,
+    langs: tuple[str, str],
+    **more: Any,
+) -> None:
     from dorb_fairseq.prepared.build import Settings, build_folder
 
     if langs[0] == langs[1]:
         raise DorbError(f"source and target are both {langs[0]!r}, and fairseq needs two names")
     if args.vocabulary == "words" and args.sentencepiece_model:
         raise DorbError("--sentencepiece-model gives pieces: leave out it or --vocabulary words")
-    paths = {split: vars(args)[split] for split in SPLITS if vars(args)[split]}
-    for path in chain(*paths.values()):
-        if not path.exists():
-            raise DorbError(f"there is no file or folder {path}")
     settings = Settings(
         task,
         *langs,
@@ -76,7 +93,6 @@ def prepare(
         vocabulary=args.vocabulary,
         **more,
     )
-    splits = {split: read(paths[split], split) for split in paths}
     manifest = build_folder(splits, args.out, settings, args.overwrite)
     for split, counts in manifest.splits.items():
         reasons = ", ".join(f"{n:,} {reason}" for reason, n in counts.dropped_by_reason.items())
