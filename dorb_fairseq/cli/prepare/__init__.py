@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from dorb_fairseq.cli.prepare import captions, cnndm, parallel, squad, webnlg
+from dorb_fairseq.cli.prepare import captions, cnndm, parallel, squad, table, webnlg
 
 
 def add_parser(commands: Any) -> None:
     summary = "turn raw corpus files into a folder for fairseq"
     parser = commands.add_parser("prepare", help=summary, description=summary)
     formats = parser.add_subparsers(metavar="FORMAT", required=True)
-    for module in (webnlg, squad, parallel, cnndm, captions):
+    for module in (webnlg, squad, parallel, cnndm, captions, table):
         module.add_parser(formats)

@@ -1,0 +1,289 @@
+import codecs
+import csv
+import gzip
+import io
+import json
+import random
+import tracemalloc
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from dorb_fairseq.corpora.table import open_table
+from dorb_fairseq.errors import DorbError
+
+pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+in_one_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(name, content):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return Path(name)
+
+
+def splits(paths, **options):
+    with open_table(paths, **options) as table:
+        return {split: list(examples) for split, examples in table.splits.items()}
+
+
+def read(name, content, **options):
+    return splits({"train": [write(name, content)]}, **options)["train"]
+
+
+def pairs(name, content, **options):
+    return [(e.source, *e.references) for e in read(name, content, **options)]
+
+
+def as_csv(rows, **dialect):
+    text = io.StringIO()
+    csv.writer(text, **dialect).writerows(rows)
+    return text.getvalue()
+
+
+def as_json_lines(rows):
+    return "".join(json.dumps(dict(zip(rows[0], row, strict=True))) + "\n" for row in rows[1:])
+
+
+CLEAN = 'source,target\n"a, b","say ""é"""\nc,"d\ne"\n'
+OBJECTS = ['{"source": "a, b", "target": "say \\"é\\""}', '{"Target": ["d\\ne"], "SOURCE": "c"}']
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("t.csv", CLEAN),
+        ("t.csv", CLEAN.replace("\nc,", "\n\ufeffsource,target\nc,")),
+        ("t.CSV.gz", gzip.compress(CLEAN.encode())),
+        ("t.csv", "\ufeff" + CLEAN.replace("\n", "\r\n")),
+        ("t.csv", CLEAN.replace("\n", "\r")),
+        ("t.csv", ',,\n\n Source , TARGET ,,\n"a, b", "say ""é""",,\n,,\n \nc,"d\ne"'),
+        ("t.csv", 'source;target;price, net, EUR\na, b;"say ""é"""\n;;\nc;"d\ne";1,5\n'),
+        ("t.csv", '\ufeffsep=;\r\nsource;target\r\na, b;"say ""é"""\r\nc;"d\ne"\r\n'),
+        ("t.csv", 'source\ttarget\n"a, b"\t"say ""é"""\nc\t"d\ne"\n'),
+        ("t.txt", '"source"\t"target"\n"a, b"\t"say ""é"""\n"c"\t"d\ne"\n'),
+        ("t.jsonl", "\ufeff" + "\r\n\r\n".join(OBJECTS)),
+        ("t.jsonl", "\r".join(OBJECTS)),
+        ("t.json", "\n".join(OBJECTS)),
+        ("t.json", "\ufeff [\n" + ",\n".join(OBJECTS) + "]"),
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(name, content):
+    assert pairs(name, content) == [("a, b", 'say "é"'), ("c", "d\ne")]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [('"Hi," she said', "a"), ('"Quoted, too"', "b")],
+        [('"never closed', "a"), ("b", "c")],
+        [('"opens', "a"), ("b", 'closes"'), ('5" disk', "d")],
+        [('"opens', "a"), ("b", 'closes"')],
+        [('"opens', 'closes"')],
+        [('"Hi"', "a")],
+        [('"Hi, you"', "a, b")],
+    ],
+)
+def test_unquoted_tsv_keeps_its_quotation_marks(rows):
+    assert pairs("t.tsv", "\n".join(map("\t".join, [("source", "target"), *rows]))) == rows
+
+
+def test_a_guess_about_quotation_marks_is_reported(caplog):
+    assert pairs("t.tsv", 'source\ttarget\n"a, b"\tc\n') == [("a, b", "c")]
+    assert "line 2: quotation marks around a whole field are removed" in caplog.text
+
+
+def test_a_lone_column_keeps_its_commas():
+    assert pairs("t.csv", 'source\na, b\n"c; d\ne"\n') == [("a, b",), ("c; d\ne",)]
+
+
+BAD_FILES = [
+    ("t.csv", "\n,,\n", "t.csv is empty"),
+    ("t.csv", "source,target\n", "has no rows of data"),
+    ("t.csv", "\ntext;summary\na;b", "line 2 has no column 'source', only 'text', 'summary'"),
+    ("t.csv", "source,target, Target\na,b,c", "line 1 has two columns named 'Target'"),
+    ("t.csv", "source,all_rows\na,b", "'all_rows' is reserved"),
+    ("t.csv", 'source,target\na,"b\nc"\nd,e,f', "line 4 has more fields than the 2"),
+    ("t.csv", "source,target,\na,b, c,", "line 2 has more fields than the 2"),
+    ("t.csv", 'source,target\na,"b\nc,d\n', "line 2 has a quote that is not closed"),
+    ("t.csv", 'source,target\na,"b\nc,"d"\n', "line 2 has a quote that is not closed"),
+    ("t.csv", 'source,target\n"a,b\nc,d"\n', "line 2 opens a quote that runs over"),
+    ("t.tsv", 'source\ttarget\n"a\tb\nc"\td\n', "line 2 has a quotation mark that either"),
+    ("t.tsv", 'source\ttarget\n"a ""b"""\tc\n"d\te\n', "line 3 has a quotation mark that is unc"),
+    ("t.csv", 'source\n"' + ("a" * 999 + "\n") * 1002, "line 2 starts a row of over 1,000,000"),
+    ("t.csv", "source\r" + "a" * 1_000_001, "line 2 starts a row of over 1,000,000"),
+    ("t.txt", "source\ttarget\r\na\tb".encode("utf-16"), "save the file as UTF-8"),
+    ("t.csv", "source\r\né\r\n".encode("cp1252"), "line 2 is not UTF-8"),
+    ("t.csv", "source\ré\r".encode("mac-roman"), "line 2 is not UTF-8"),
+    ("t.xlsx", b"PK", "save the table as CSV UTF-8"),
+    ("t.jsonl", '{"source": "a"}\n{"source": ', "line 2 is not valid JSON"),
+    ("t.jsonl", '["a", "b"]', "line 1 is not a JSON object"),
+    ("t.jsonl", '{"source": "a"}\n{"text": "b"}', "line 2 has no column 'source', only 'text'"),
+    ("t.jsonl", '{"source": "a", "source": "b"}', "two columns named 'source'"),
+    ("t.jsonl", '{"source": ["a"]}', "line 1 has a list in 'source'"),
+    ("t.jsonl", '{"source": "a", "target": [{}]}', "line 1 has an object in 'target'"),
+    ("t.jsonl", '{"source": "\\ud83d"}', "half a character"),
+    ("t.json", '[{"source": "\\ud83d"}]', "half a character"),
+    ("t.json", '[{"source": ' + "9" * 5000 + "}]", "item 1 is not valid JSON"),
+    ("t.json", json.dumps([{"text": "a" * 999}] * 99), "item 1 has no column 'source'"),
+    ("t.jsonl", "[" * 100_000, "too deep a nesting"),
+    ("t.jsonl", json.dumps(dict.fromkeys(range(1001))), "over 1,000 columns"),
+    ("t.json", '[{"source": "a"}, {"source": "a", "source": "b"}]', "item 2 has two columns"),
+    ("t.json", '[{"source": "a"}, {"source": ', "item 2 is not valid JSON"),
+    ("t.json", '[{}, {"source": "é"}]'.encode("cp1252"), "item 2 is not valid JSON in UTF-8"),
+    ("t.json", codecs.BOM_UTF8 + b'[{"source": "' + b"a" * 1_100_000, "item 1 starts a row of"),
+]
+
+
+@pytest.mark.parametrize(("name", "content", "message"), BAD_FILES, ids=range(len(BAD_FILES)))
+def test_a_bad_file_is_refused_with_its_place(name, content, message):
+    with pytest.raises(DorbError, match=message) as error:
+        read(name, content)
+    assert str(error.value).rindex(name) == 0
+
+
+def test_a_long_field_is_read_and_the_csv_modules_limit_is_left_alone():
+    limit = csv.field_size_limit()
+    assert pairs("t.csv", f"source,target\n{'a' * (limit + 1)},b") == [("a" * (limit + 1), "b")]
+    assert csv.field_size_limit() == limit
+
+
+def test_references_come_from_columns_lists_and_rows():
+    content = (
+        '{"q": "a  b", "r1": ["x", null, " "], "r2": "y"}\n'
+        '{"q": 7, "r1": 1.50, "r2": NaN}\n'
+        '{"q": " a\\nb", "r2": true}\n'
+    )
+    found = pairs("t.jsonl", content, source_column="Q", target_columns=["r1", " R2"])
+    assert found == [("a  b", "x", "y", "true"), ("7", "1.50")]
+
+
+def test_rows_of_one_source_lose_no_value_and_extras_keep_their_type(caplog):
+    first, second = read("t.csv", ",source,target,Topic\n0,a,x,7\n1,b,y,\n2,a,z,7\n")
+    assert first.extras == {
+        "column 1": "0",
+        "Topic": "7",
+        "all_rows": [
+            {"column 1": "0", "Topic": "7", "target": "x"},
+            {"column 1": "2", "Topic": "7", "target": "z"},
+        ],
+    }
+    assert (second.extras["Topic"], len(second.extras["all_rows"])) == ("", 1)
+    assert "rows with one source differ in 'column 1':" in caplog.text
+
+
+@pytest.mark.parametrize("form", ["{}\n{}", "[{}, {}]"])
+def test_json_extras_keep_their_types_and_every_input_has_every_key(form):
+    rows = '{"source": "a", "N": 0.5, "tags": {"x": [1, true]}}', '{"source": "b", "n": 2}'
+    found = [(e.extras["N"], e.extras["tags"]) for e in read("t.json", form.format(*rows))]
+    assert repr(found) == "[(0.5, {'x': [1, True]}), (2, None)]"
+
+
+def test_only_test_files_may_lack_the_references_that_training_has(caplog):
+    full, bare = write("full.csv", "source,target\na,b"), write("bare.csv", "source,note\nc,d")
+    assert splits({"train": [full], "test": [bare]})["test"][0].references == []
+    assert "bare.csv gives no references: its columns are 'source', 'note'" in caplog.text
+    for paths in ({"train": [bare, full]}, {"train": [full], "valid": [bare]}):
+        with pytest.raises(DorbError, match="has only 'source', 'note'"):
+            splits(paths)
+
+
+def test_inputs_that_training_drops_are_never_held_out():
+    path = write(
+        "t.csv", "source,target\na,1\nb,2\n,3\n,4\n" + "".join(f"{n}\n" for n in range(50))
+    )
+    found = splits({"train": [path]}, shares={"valid": 0.9})
+    assert [e.source for e in found["valid"]] in (["a"], ["b"])
+    assert len(found["train"]) == 53
+
+
+TEXTS = st.text(' \t\n,;|"aé\\\u2028', max_size=6).map(str.strip)
+ROWS = st.lists(st.tuples(TEXTS.filter(bool), TEXTS.filter(bool), TEXTS), min_size=1, max_size=5)
+
+
+def expected(rows):
+    inputs = {}
+    for source, target, _ in rows:
+        inputs.setdefault(tuple(source.split()), [source]).append(target)
+    return list(map(tuple, inputs.values()))
+
+
+@in_one_folder
+@given(ROWS, st.sampled_from(["\n", "\r\n"]))
+def test_what_the_standard_writers_write_reads_back(rows, end):
+    table = [("source", "target", "note"), *rows]
+    assert pairs("t.jsonl", as_json_lines(table)) == expected(rows)
+    for delimiter in ",;|\t":
+        for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_ALL):
+            content = as_csv(table, delimiter=delimiter, quoting=quoting, lineterminator=end)
+            # Then the file may be refused, since it would pass for unquoted TSV too.
+            has_full_lines = all(s.count("\t") >= 2 for s in content.split("\n") if '"' in s)
+            try:
+                assert pairs("t.csv", content) == expected(rows)
+            except DorbError as error:
+                if not (has_full_lines and "either is text" in str(error)):
+                    raise
+
+
+WORDS = st.text('",a ', min_size=1, max_size=4).filter(str.strip)
+
+
+@in_one_folder
+@given(st.lists(st.tuples(WORDS, WORDS), min_size=1, max_size=5))
+def test_unquoted_tsv_never_loses_a_row_silently(rows):
+    content = "source\ttarget\tid\n" + "".join(f"{a}\t{b}\t{n}\n" for n, (a, b) in enumerate(rows))
+    try:
+        found = [row["id"] for e in read("t.tsv", content) for row in e.extras["all_rows"]]
+    except DorbError as error:
+        found = "quotation mark" in str(error)
+    assert found is True or sorted(map(int, found)) == list(range(len(rows)))
+
+
+SHARES = st.none() | st.floats(0.001, 0.49)
+
+
+@in_one_folder
+@given(st.lists(st.integers(0, 40), max_size=60), SHARES, SHARES, st.integers())
+def test_a_split_is_a_partition_that_ignores_order_and_format(numbers, valid, test, seed):
+    rows = [(f"s{' ' * (1 + i % 2)}{n}", f"t{i}") for i, n in enumerate([0, 1, 2, *numbers])]
+    header = [("source", "target")]
+    shuffled = random.Random(0).sample(rows, len(rows))
+    files = (
+        write("t.csv", as_csv(header + rows)),
+        write("t.jsonl", as_json_lines(header + shuffled)),
+    )
+    first, second = (
+        {
+            split: sorted((e.source.split(), sorted(e.references)) for e in examples)
+            for split, examples in splits(
+                {"train": [path]}, shares={"valid": valid, "test": test}, seed=seed
+            ).items()
+        }
+        for path in files
+    )
+    assert first == second
+    assert all(first[split] for split in ("train", "valid", "test"))
+    inputs = [item for items in first.values() for item in items]
+    assert len(inputs) == len({0, 1, 2, *numbers})
+    assert sorted(t for _, texts in inputs for t in texts) == sorted(t for _, t in rows)
+    assert abs(len(first["test"]) - (test or 0.1) * len(inputs)) <= 1
+
+
+def test_a_large_table_is_not_held_in_memory_and_its_default_share_is_capped(monkeypatch):
+    monkeypatch.setattr("dorb_fairseq.corpora.table._MOST_HELD_OUT", 20)
+    path = write("t.csv", "source\n" + "".join(f"{n} {'a' * 10_000}\n" for n in range(500)))
+    tracemalloc.start()
+    try:
+        with open_table({"train": [path]}, shares={"valid": None}) as table:
+            sizes = [sum(1 for _ in examples) for examples in table.splits.values()]
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert sizes == [480, 20]
+    assert peak < path.stat().st_size / 5
