@@ -13,6 +13,7 @@ HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")  # `model` or `owner/model`
 _KINDS = {
     "AutoModel": "a text model with all its weights",
     "AutoModelForQuestionAnswering": "an extractive question-answering model",
+    "AutoModelForSeq2SeqLM": "an encoder-decoder text model, such as T5, BART or Marian",
     "AutoModelForSequenceClassification": "a trained text classifier",
 }
 _SHOWN_CHARACTERS = 300
@@ -26,30 +27,36 @@ def load_pretrained(
     `auto_class` is a class of transformers, such as `AutoModel`, and `kwargs` go to its
     `from_pretrained`. Torch's random state is left as it was.
     """
-    transformers = _import_transformers(name)
-    model = _load_model(transformers, auto_class, name, _KINDS.get(auto_class), **kwargs)
-    with quiet_transformers(), _explained(f"the tokenizer of {name} did not load"):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(
-            _locate(name), trust_remote_code=False
-        )
-    # Without its files, transformers makes up a tokenizer to which every word is unknown.
-    if len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise DorbError(f"{name} has no tokenizer: save the model's tokenizer in the same folder")
+    model = load_model(auto_class, name, **kwargs).requires_grad_(False)
+    tokenizer = load_tokenizer(name)
     if not (tokenizer.is_fast or allow_slow_tokenizer):
         raise DorbError(f"{name} has no fast tokenizer, which is needed to align tokens with text")
     return tokenizer, model
 
 
+def load_tokenizer(name: str) -> Any:
+    transformers = import_transformers(name)
+    with quiet_transformers(), _explained(f"the tokenizer of {name} did not load"):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            _locate(name, "tokenizer_config.json"), trust_remote_code=False
+        )
+    # Without its files, transformers makes up a tokenizer to which every word is unknown.
+    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+        raise DorbError(f"{name} has no tokenizer: save the model's tokenizer in the same folder")
+    return tokenizer
+
+
 def load_image_model(name: str) -> tuple[Any, Any]:
     """An image processor and a frozen float32 model in eval mode."""
-    transformers = _import_transformers(name)
-    model = _load_model(transformers, "AutoModel", name, "an image model with all its weights")
+    transformers = import_transformers(name)
+    model = load_model("AutoModel", name, "an image model with all its weights")
+    model.requires_grad_(False)
     with quiet_transformers(), _explained(f"the image processor of {name} did not load"):
         load = transformers.AutoImageProcessor.from_pretrained
         return load(_locate(name), trust_remote_code=False), model
 
 
-def _import_transformers(name: str) -> Any:
+def import_transformers(name: str) -> Any:
     try:
         import transformers
     except ImportError as error:
@@ -59,13 +66,12 @@ def _import_transformers(name: str) -> Any:
     return transformers
 
 
-def _load_model(
-    transformers: Any, auto_class: str, name: str, kind: str | None, **kwargs: Any
-) -> Any:
+def load_model(auto_class: str, name: str, kind: str | None = None, **kwargs: Any) -> Any:
+    """In float32 and eval mode. `kind` says what was wanted, should this be something else."""
     import torch
 
-    source = _locate(name)
-    kind = kind or f"a model for {auto_class}"
+    transformers, source = import_transformers(name), _locate(name)
+    kind = kind or _KINDS.get(auto_class, f"a model for {auto_class}")
     with torch.random.fork_rng(devices=[]), quiet_transformers():
         with _explained(f"the model {name} did not load"):
             config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
@@ -83,7 +89,7 @@ def _load_model(
                 f"{name} is not {kind}: {saved_as or 'it is incomplete'}, "
                 f"and has no weights for {missing[0]}"
             )
-    return model.float().requires_grad_(False).eval()
+    return model.float().eval()
 
 
 @contextmanager
@@ -107,10 +113,10 @@ def portable_name(name: str) -> str:
     return str(path.resolve()) if path.is_dir() else name
 
 
-def _locate(name: str) -> str:
+def _locate(name: str, other_config: str = "config.json") -> str:
     path = Path(name).expanduser()
     if path.is_dir():
-        if not (path / "config.json").is_file():
+        if not any((path / config).is_file() for config in ("config.json", other_config)):
             raise DorbError(f"{name} is not a Hugging Face model's folder: it has no config.json")
         return str(path)
     if path.exists():

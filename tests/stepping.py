@@ -19,3 +19,9 @@ def drawn_log_probs(policy, outputs):
         policy.rules.ban(scores, is_first_step=step == 0)
         found.append(scores.log_softmax(-1)[order.argsort()])
     return torch.stack(found, dim=1)
+
+
+def gradients(model, loss):
+    model.zero_grad()
+    loss.backward()
+    return {name: p.grad for name, p in model.named_parameters() if p.grad is not None}

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from dorb_fairseq import __version__
-from dorb_fairseq.cli import compare, plan, prepare, prior, report, score
+from dorb_fairseq.cli import compare, export, plan, prepare, prior, report, score
 from dorb_fairseq.errors import DorbError
 
 
@@ -27,6 +27,7 @@ def build_parser() -> argparse.ArgumentParser:
     compare.add_parser(commands)
     report.add_parser(commands)
     prior.add_parser(commands)
+    export.add_parser(commands)
     return parser
 
 

@@ -76,6 +76,7 @@ class ScstConfig(LabelSmoothedCrossEntropyCriterionConfig):
     )
     prior_context: CONTEXTS = flag("reference", "the prefixes on which the KL term is taken")
     transport_weight: float = flag(0.0, "weight of the optimal-transport distance (OTRL)", 0)
+    kl_weight: float = flag(0.0, "weight of the KL divergence from the starting model", 0)
     mixer_step: int = flag(
         0, "tokens that MIXER's reference prefix gives up at each stage; 0 for no prefix", 0
     )
@@ -123,6 +124,18 @@ def sample_count(cfg: ScstConfig) -> int:
 
 def needs_embeddings(cfg: ScstConfig) -> bool:
     return cfg.prior != "none" or cfg.transport_weight > 0
+
+
+def check_without_references(cfg: ScstConfig) -> None:
+    """Refuses every part of the loss that reads references, for data that has none."""
+    for name, off in (
+        ("mle_weight", 0), ("prior", "none"), ("transport_weight", 0), ("mixer_step", 0),
+    ):  # fmt: skip
+        if getattr(cfg, name) != off:
+            raise DorbError(
+                f"the data has no references, which {flag_name(name)} {getattr(cfg, name)} reads: "
+                f"pass {flag_name(name)} {off}, and hold the model in place with --kl-weight"
+            )
 
 
 def check(cfg: ScstConfig) -> None:

@@ -4,6 +4,7 @@ Shapes: B inputs, P samples, T steps, N chosen tokens, V vocabulary entries.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +13,10 @@ from torch import Tensor
 
 from dorb_fairseq.criterions.baseline import LearnedBaseline
 from dorb_fairseq.criterions.config import ScstConfig, sample_count
+from dorb_fairseq.criterions.overlap import Score, StartScore, in_background, in_turn
 from dorb_fairseq.criterions.scorer import Scorer
 from dorb_fairseq.criterions.stopwatch import Stopwatch
+from dorb_fairseq.decoding.budget import RolloutBudget
 from dorb_fairseq.decoding.policy import Outputs, Policy
 from dorb_fairseq.decoding.scoring import recording_states
 from dorb_fairseq.example import Example
@@ -23,8 +26,6 @@ from dorb_fairseq.objectives.advantages import (
     rollout_points,
     rollout_values,
 )
-
-Score = Callable[[Outputs], Tensor]  # P outputs to P rewards
 
 
 @dataclass
@@ -43,24 +44,30 @@ class Explorer:
     def __init__(self, cfg: ScstConfig, stopwatch: Stopwatch) -> None:
         self._cfg, self._stopwatch = cfg, stopwatch
         self.baseline = LearnedBaseline()
+        self.budget = RolloutBudget(cfg.rollout_max_tokens)
 
     def __call__(self, model: Any, policy: Policy, score: Scorer) -> tuple[Credit, Tensor]:
         """New samples, and the distributions [N, V] that they came from, with gradients."""
         count, kind = sample_count(self._cfg), self._cfg.advantage
         with self._stopwatch("sampling"):
             outputs = policy.sample(count, with_greedy=kind == "greedy")
-        scores = score(outputs).view(policy.batch_size, -1)
-        samples, rewards = policy.first_of_each(outputs, count), scores[:, :count].flatten()
+        samples = policy.first_of_each(outputs, count)
         chosen = policy.is_chosen(samples)
 
-        if kind == "rollout":  # before there is a graph, to share the memory with it
-            with self._stopwatch("rollouts"):
-                values = self.estimate_values(policy, samples, rewards, score)
-        torch.clear_autocast_cache()  # or --amp reuses weights cast without a graph
-        with recording_states(model, chosen, enabled=kind == "learned") as states:
-            log_probs = policy.log_probs(samples)
+        background = in_background(score, self._stopwatch)
+        with background if policy.is_accelerated else nullcontext(in_turn(score)) as start_score:
+            collect_scores = start_score(outputs)
+            if kind == "rollout":  # before the decoder has a graph, to share the memory with it
+                with self._stopwatch("rollouts"):
+                    collect_values = self.start_rollouts(policy, samples, start_score)
+            torch.clear_autocast_cache()  # or --amp reuses weights cast without a graph
+            with recording_states(model, chosen, enabled=kind == "learned") as states:
+                log_probs = policy.log_probs(samples)
+            scores = collect_scores().view(policy.batch_size, -1)
+            rewards = scores[:, :count].flatten()
+            values = collect_values(rewards) if kind == "rollout" else None
 
-        if kind == "rollout":
+        if values is not None:
             advantages = rollout_advantages(values, self._cfg.rollout_stride, chosen.size(1))
             return Credit(score.examples, samples, rewards, values[:, 0], advantages), log_probs
         if kind == "greedy":
@@ -76,10 +83,13 @@ class Explorer:
         means = (baselines * chosen).sum(1) / chosen.sum(1).clamp(min=1)
         return Credit(score.examples, samples, rewards, means, advantages), log_probs
 
-    def estimate_values(
-        self, policy: Policy, samples: Outputs, rewards: Tensor, score: Score
-    ) -> Tensor:
-        """Q [P, *] of every stride-th prefix, from the empty one to the whole sample."""
+    def start_rollouts(
+        self, policy: Policy, samples: Outputs, start_score: StartScore
+    ) -> Callable[[Tensor], Tensor]:
+        """Gives a function from the samples' own rewards [P] to their values.
+
+        Those are Q [P, *] of every stride-th prefix, from the empty one to the whole sample.
+        """
         cfg = self._cfg
         points = rollout_points(policy.is_real(samples).sum(1), cfg.rollout_stride)
         # Given tokens leave Q as it is, so one point among them stands for those before it.
@@ -90,12 +100,14 @@ class Explorer:
         points &= places >= first
 
         rows, columns = points.nonzero().repeat_interleave(cfg.rollouts, dim=0).T
-        chunks = policy.complete(
-            samples, rows, columns * cfg.rollout_stride, cfg.rollout_max_tokens
-        )
-        rollout_rewards = torch.cat([score(chunk) for chunk in chunks])
-        values = rollout_values(rewards, points, rollout_rewards.view(-1, cfg.rollouts))
-        return values.gather(1, places.maximum(first))
+        chunks = policy.complete(samples, rows, columns * cfg.rollout_stride, self.budget)
+        pending = [start_score(chunk) for chunk in chunks]
+
+        def collect_values(rewards: Tensor) -> Tensor:
+            outcomes = torch.cat([collect() for collect in pending]).view(-1, cfg.rollouts)
+            return rollout_values(rewards, points, outcomes).gather(1, places.maximum(first))
+
+        return collect_values
 
 
 def _prefix_rewards(policy: Policy, samples: Outputs, score: Score) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dorb_fairseq.criterions.batches import Batch, BatchReader
-from dorb_fairseq.criterions.config import ScstConfig
+from dorb_fairseq.criterions.config import ScstConfig, check_without_references
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.rewards import Reward, load_reward, load_rewards
 from dorb_fairseq.rewards.spec import split_list
@@ -28,7 +28,15 @@ class RewardSet:
             self.metrics = tuple(known.get(spec) or self._add_metric(spec) for spec in specs)
             if not self.metrics:
                 raise DorbError("--bandit-metrics names no metric")
+        has_references = getattr(reader._task, "has_references", True)
+        if not has_references:
+            check_without_references(cfg)
         for reward in self.by_name.values():
+            if reward.needs_references and not has_references:
+                raise DorbError(
+                    f"reward {reward.name} needs references, and the data has none: choose "
+                    "--rewards that read only the source, such as faithfulness or your own"
+                )
             if reward.needs_training_references:
                 reward.fit(reader.references(train_split))
 

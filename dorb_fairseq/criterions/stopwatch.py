@@ -1,5 +1,6 @@
 """Where a run's time goes."""
 
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,9 +15,13 @@ class Stopwatch:
         self.seconds = dict.fromkeys(PHASES, 0.0)
         self._open: list[str] = []
         self._since = 0.0
+        self._thread = threading.get_ident()
 
     @contextmanager
     def __call__(self, phase: str) -> Iterator[None]:
+        if threading.get_ident() != self._thread:  # work in the background delays nothing
+            yield
+            return
         self._settle()
         self._open.append(phase)
         try:

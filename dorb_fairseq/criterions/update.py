@@ -2,6 +2,7 @@
 
     loss = (1 - w) * (policy gradient + cross-entropy of the given prefix) + w * cross-entropy
            + beta * weighted KL(prior || model) + lambda * transport distance
+           + kappa * KL(model || starting model)
 
 Shapes: B inputs, P samples, T steps, N chosen tokens, V vocabulary entries.
 """
@@ -19,10 +20,12 @@ from dorb_fairseq.criterions.credit import Credit, Explorer
 from dorb_fairseq.criterions.prior_source import PriorSource
 from dorb_fairseq.criterions.references import Sums, prefix_lengths, read_references
 from dorb_fairseq.criterions.scorer import Scorer
+from dorb_fairseq.criterions.starting_model import StartingModel
 from dorb_fairseq.criterions.stopwatch import Stopwatch
 from dorb_fairseq.decoding.policy import Policy
 from dorb_fairseq.decoding.scoring import recomputes_activations, without_dropout
 from dorb_fairseq.objectives.advantages import policy_gradient_loss
+from dorb_fairseq.objectives.divergence import output_divergence
 from dorb_fairseq.objectives.prior import adaptive_weights
 from dorb_fairseq.rewards import Reward
 
@@ -31,6 +34,7 @@ class Update:
     def __init__(self, cfg: ScstConfig, reader: BatchReader) -> None:
         self._cfg, self._reader = cfg, reader
         self.prior = PriorSource(cfg, reader)
+        self.start = StartingModel()
         self.stopwatch = Stopwatch()
         self.explorer = Explorer(cfg, self.stopwatch)
         self.last_credit: Credit | None = None  # kept for the report, which shows rollouts'
@@ -39,13 +43,20 @@ class Update:
         """Takes what the run keeps of its starting model, unless a checkpoint has supplied it."""
         if needs_embeddings(self._cfg):
             self.prior.get(model)
+        if self._cfg.kl_weight:
+            self.start.freeze(model)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"prior": self.prior.state_dict(), "baseline": self.explorer.baseline.state_dict()}
+        return {
+            "prior": self.prior.state_dict(),
+            "baseline": self.explorer.baseline.state_dict(),
+            "start": self.start.state_dict(),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.prior.load_state_dict(state["prior"])
         self.explorer.baseline.load_state_dict(state.get("baseline", {}))
+        self.start.load_state_dict(state.get("start", {}))
 
     def __call__(
         self,
@@ -64,7 +75,7 @@ class Update:
         adds_one = cfg.bleu_smoothing == "add_one"
         with without_dropout(model):
             with self.stopwatch("sampling"):
-                policy = reader.policy(model, batch, generator, given)
+                policy = reader.policy(model, batch, generator, given, for_gradients=True)
                 score = Scorer(reader, reader.examples(batch), rewards, adds_one, self.stopwatch)
             credit, log_probs = self.explorer(model, policy, score)
         samples, chosen = credit.samples, policy.is_chosen(credit.samples)
@@ -72,6 +83,13 @@ class Update:
         rl_loss = rl_loss / sample_count(cfg)
         loss = (1 - cfg.mle_weight) * rl_loss
         sums = {"rl_loss": rl_loss.detach(), **_describe(policy, credit)}
+
+        if cfg.kl_weight:
+            with self.start.in_place_of(model), without_dropout(model):
+                before = reader.policy(model, batch, None, given, True).log_probs(samples)
+            surrogate, divergence = output_divergence(log_probs, before, samples.tokens, chosen)
+            loss = loss + cfg.kl_weight * surrogate / sample_count(cfg)
+            sums["start_kl"] = divergence
 
         prior_on_reference = cfg.prior != "none" and cfg.prior_context == "reference"
         if cfg.mle_weight or cfg.mixer_step or prior_on_reference:

@@ -14,12 +14,14 @@ class GenericStepper:
         self._is_incremental = isinstance(model.decoder, FairseqIncrementalDecoder)
         self.restart()
 
-    def restart(self) -> None:
+    def restart(self, most_nodes: int = 0) -> None:
         self._encoded = _copy_containers(self._batch_encoded)  # some encoders reorder in place
         self._state: dict[str, Any] = {}
         self._prefixes: Tensor | None = None  # [N, steps so far]
 
-    def extend(self, parents: Tensor, tokens: Tensor) -> Tensor:
+    def extend(self, parents: Tensor | None, tokens: Tensor) -> Tensor:
+        if parents is None:
+            parents = torch.arange(len(tokens), device=tokens.device)
         self._encoded = self._model.encoder.reorder_encoder_out(self._encoded, parents)
         if self._prefixes is None:
             self._prefixes = tokens[:, None]

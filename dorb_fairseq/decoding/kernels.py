@@ -1,6 +1,7 @@
 """The two irregular reads of tree decoding: compiled for the CPU, in plain torch elsewhere."""
 
 import math
+from typing import Any
 
 import numba
 import numpy as np
@@ -48,50 +49,70 @@ def _pick(probabilities: np.ndarray, nodes: np.ndarray, noise: np.ndarray) -> np
     return picked
 
 
-def attend(queries: Tensor, memory: Tensor, slots: Tensor) -> Tensor:
+def can_compile(values: Tensor) -> bool:
+    return values.is_cpu and values.dtype == torch.float32
+
+
+def attend(
+    queries: Tensor, memory: Tensor, slots: Tensor, scale: float, bias: Tensor | None = None
+) -> Tensor:
     """Attention in which each query reads its own rows of one shared memory.
 
     Args:
-        queries: [N, H, D], not yet scaled.
+        queries: [N, H, D].
         memory: [M, 2, H, D], keys and values.
         slots: [N, *], the rows that each query reads, with -1 for none.
+        bias: [H, *], added to the scaled scores.
     """
-    if queries.is_cpu and queries.dtype == torch.float32:
-        return torch.from_numpy(_attend(queries.numpy(), memory.numpy(), slots.numpy()))
-    return attend_with_torch(queries, memory, slots)
+    if not can_compile(queries):
+        return attend_with_torch(queries, memory, slots, scale, bias)
+    arrays = (queries.numpy(), memory.numpy(), slots.numpy())
+    return torch.from_numpy(
+        _attend(*arrays, np.float32(scale), bias if bias is None else bias.numpy())
+    )
 
 
-def attend_with_torch(queries: Tensor, memory: Tensor, slots: Tensor) -> Tensor:
+def attend_with_torch(
+    queries: Tensor, memory: Tensor, slots: Tensor, scale: float, bias: Tensor | None = None
+) -> Tensor:
     keys, values = memory[slots.clamp(min=0)].permute(2, 0, 3, 1, 4)  # each [N, H, *, D]
     mask = (slots >= 0)[:, None, None]
-    return F.scaled_dot_product_attention(queries[:, :, None], keys, values, mask)[:, :, 0]
+    if bias is not None:
+        mask = bias[:, None].type_as(queries).where(mask, -torch.inf)
+    mixed = F.scaled_dot_product_attention(queries[:, :, None], keys, values, mask, scale=scale)
+    return mixed[:, :, 0]
 
 
 @_compiled
-def _attend(queries: np.ndarray, memory: np.ndarray, slots: np.ndarray) -> np.ndarray:
+def _attend(
+    queries: np.ndarray, memory: np.ndarray, slots: np.ndarray, scale: Any, bias: Any
+) -> np.ndarray:
     count, heads, width = queries.shape
-    scale = np.float32(width**-0.5)
     mixed = np.zeros_like(queries)
-    weights = np.empty(slots.shape[1], np.float32)
-    for node in range(count):
-        rows = slots[node][slots[node] >= 0]
-        for head in range(heads):
-            query, out = queries[node, head], mixed[node, head]
-            top = np.float32(-np.inf)
-            for i, row in enumerate(rows):
-                key = memory[row, 0, head]
+    weights = np.empty((slots.shape[1], heads), np.float32)
+    for node in range(count):  # a row of the memory at a time, which is how it lies there
+        query, out = queries[node], mixed[node]
+        for i, row in enumerate(slots[node]):
+            for head in range(heads):
                 score = np.float32(0)
                 for d in range(width):
-                    score += query[d] * key[d]
-                weights[i] = score * scale
-                top = max(top, weights[i])
-            total = np.float32(0)
-            for i, row in enumerate(rows):
-                value = memory[row, 1, head]
-                weight = math.exp(weights[i] - top)
-                total += weight
+                    score += query[head, d] * memory[max(row, 0), 0, head, d]
+                score *= scale
+                if bias is not None:
+                    score += bias[head, i]
+                weights[i, head] = score if row >= 0 else -np.inf
+        for head in range(heads):
+            top, total = np.float32(-np.inf), np.float32(0)
+            for i in range(len(weights)):
+                top = max(top, weights[i, head])
+            for i in range(len(weights)):
+                weights[i, head] = math.exp(weights[i, head] - top)
+                total += weights[i, head]
+            for i in range(len(weights)):
+                weights[i, head] /= total
+        for i, row in enumerate(slots[node]):
+            for head in range(heads if row >= 0 else 0):
+                weight = weights[i, head]
                 for d in range(width):
-                    out[d] += weight * value[d]
-            for d in range(width):
-                out[d] /= total
+                    out[head, d] += weight * memory[row, 1, head, d]
     return mixed

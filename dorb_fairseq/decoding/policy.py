@@ -1,17 +1,23 @@
 """A model's distribution over outputs for one batch."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from dorb_fairseq.decoding.budget import RolloutBudget, is_out_of_memory
 from dorb_fairseq.decoding.generic import GenericStepper
 from dorb_fairseq.decoding.kernels import GREEDY
+from dorb_fairseq.decoding.packed import packed_scores
 from dorb_fairseq.decoding.rules import OutputRules
-from dorb_fairseq.decoding.scoring import next_token_scores
-from dorb_fairseq.decoding.transformer import TransformerStepper, is_plain_transformer
+from dorb_fairseq.decoding.scoring import as_forward_pass, next_token_scores, recomputes_activations
+from dorb_fairseq.decoding.stepper import TransformerStepper
+from dorb_fairseq.decoding.transformer import is_plain_transformer, transformer_layout
 from dorb_fairseq.decoding.tree import Stepper, decode
+
+_GPU_STRETCH = 8  # tokens between two waits of the host
 
 
 class Outputs(NamedTuple):
@@ -31,15 +37,25 @@ class Policy:
         tuned: bool = True,
         for_gradients: bool = False,
     ) -> None:
+        """With `for_gradients`, `log_probs` reuses the encoder's pass where it can."""
         self.rules = rules
         self._model, self._net_input, self._generator = model, net_input, generator
         self.batch_size = len(rules.start)
-        with torch.no_grad():
+        self.is_accelerated = not rules.start.is_cpu  # so the host should wait for it seldom
+        has_layout = tuned and (is_plain_transformer(model) or _offers(model, "layout"))
+        self._is_packed = for_gradients and has_layout and not recomputes_activations(model)
+        with torch.set_grad_enabled(self._is_packed and torch.is_grad_enabled()):
             encoded = model.encoder.forward_torchscript(net_input)
             self._stepper: Stepper
-            if tuned and is_plain_transformer(model):
-                self._stepper = TransformerStepper(model, encoded, rules.forced.size(1))
-            elif tuned and hasattr(model.decoder, "stepper"):
+            if has_layout:
+                self._layout = (
+                    model.decoder.layout(encoded)
+                    if _offers(model, "layout")
+                    else transformer_layout(model.decoder, encoded, rules.forced.size(1))
+                )
+                self._stepper = TransformerStepper(self._layout)
+            elif _offers(model, "stepper") and (tuned or getattr(model, "is_pretrained", False)):
+                # A pretrained model's beam search is itself tuned, and its stepper is not.
                 self._stepper = model.decoder.stepper(encoded)
             else:
                 self._stepper = GenericStepper(model, encoded)
@@ -63,34 +79,45 @@ class Policy:
         return Outputs(inputs.flatten(), tokens.flatten(0, 1)[:, :steps])
 
     def complete(
-        self, samples: Outputs, rows: Tensor, kept: Tensor, max_tokens: int
+        self, samples: Outputs, rows: Tensor, kept: Tensor, budget: RolloutBudget
     ) -> Iterator[Outputs]:
         """Rollouts: samples a new ending for the first `kept[i]` tokens of `samples[rows[i]]`.
 
-        They come in order, in chunks of at most `max_tokens` tokens were all to reach the length
-        limit. The chunk size does not change what is drawn.
+        They come in order, in chunks that fit the `budget`, which is halved whenever memory runs
+        out. The chunk size does not change what is drawn.
         """
-        width = samples.tokens.size(1)
-        steps = torch.arange(width, device=rows.device)
-        size = max(1, max_tokens // self.rules.forced.size(1))
-        chunks = -(-len(rows) // size)
-        for chunk, lengths in zip(
-            rows.tensor_split(chunks), kept.tensor_split(chunks), strict=True
-        ):
-            inputs = samples.inputs[chunk]
-            given = self.rules.forced[inputs]
-            in_prefix = steps < lengths[:, None]
-            given[:, :width] = samples.tokens[chunk].where(in_prefix, given[:, :width])
-            yield self._decode(inputs, given, self._noise(given))
+        inputs, width = samples.inputs[rows], samples.tokens.size(1)
+        given = self.rules.forced[inputs]
+        in_prefix = torch.arange(width, device=rows.device) < kept[:, None]
+        given[:, :width] = samples.tokens[rows].where(in_prefix, given[:, :width])
+        noise = self._noise(given)
+        while len(inputs):
+            size, chunk = budget.chunk_size(*given.shape), None
+            try:
+                chunk = self._decode(inputs[:size], given[:size], noise[:size])
+            except RuntimeError as error:
+                if size == 1 or not is_out_of_memory(error):
+                    raise
+            if chunk is None:  # not in the handler, whose traceback holds on to the memory
+                self._stepper.restart()
+                budget.halve(given[:size].numel())
+            else:
+                yield chunk
+                inputs, given, noise = inputs[size:], given[size:], noise[size:]
+        self._stepper.restart()  # the gradient's pass needs the memory
 
     def log_probs(self, outputs: Outputs) -> Tensor:
         """The distributions [N, V] that the N chosen tokens were drawn from, with gradients."""
-        net_input = {name: self._rows(x, outputs.inputs) for name, x in self._net_input.items()}
+        real, chosen = self.is_real(outputs), self.is_chosen(outputs)
         start = self.rules.start[outputs.inputs, None]
-        previous = torch.cat([start, outputs.tokens[:, :-1]], dim=1)
-        net_input["prev_output_tokens"] = previous.where(self.is_real(outputs), self.rules.pad)
-        chosen = self.is_chosen(outputs)
-        scores = next_token_scores(self._model, net_input, chosen)
+        previous = torch.cat([start, outputs.tokens[:, :-1]], dim=1).where(real, self.rules.pad)
+        if self._is_packed:
+            score = partial(packed_scores, self._layout, outputs.inputs, previous, real, chosen)
+            scores = as_forward_pass(self._model, score)
+        else:
+            net_input = {name: self._rows(x, outputs.inputs) for name, x in self._net_input.items()}
+            net_input["prev_output_tokens"] = previous
+            scores = next_token_scores(self._model, net_input, chosen)
         self.rules.ban(scores, is_first_step=chosen.nonzero()[:, 1] == 0)
         return scores.log_softmax(-1)
 
@@ -120,4 +147,9 @@ class Policy:
 
     @torch.no_grad()
     def _decode(self, inputs: Tensor, given: Tensor, noise: Tensor) -> Outputs:
-        return Outputs(inputs, decode(self._stepper, self.rules, inputs, given, noise))
+        stretch = _GPU_STRETCH if self.is_accelerated else 1
+        return Outputs(inputs, decode(self._stepper, self.rules, inputs, given, noise, stretch))
+
+
+def _offers(model: Any, hook: str) -> bool:
+    return getattr(model.decoder, hook, None) is not None

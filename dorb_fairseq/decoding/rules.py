@@ -40,5 +40,7 @@ class OutputRules:
     def ban(self, scores: Tensor, is_first_step: Tensor | bool) -> None:
         """Bars what `fairseq-generate` does from `scores` [N, V]: padding, and an empty output."""
         scores[:, self.pad] = -torch.inf
-        is_first_step = torch.as_tensor(is_first_step, device=scores.device)
-        scores[:, self.stop].masked_fill_(is_first_step, -torch.inf)
+        if isinstance(is_first_step, Tensor):
+            scores[:, self.stop].masked_fill_(is_first_step, -torch.inf)
+        elif is_first_step:
+            scores[:, self.stop] = -torch.inf

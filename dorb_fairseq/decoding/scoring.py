@@ -1,6 +1,6 @@
 """A model's log-probabilities for given outputs, with gradients, and its states and embeddings."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -39,6 +39,18 @@ def next_token_scores(model: Any, net_input: Mapping[str, Any], wanted: Tensor) 
         for index, tail in enumerate(adaptive.tail)
     ]
     return torch.cat([words, *tails], dim=-1)
+
+
+def as_forward_pass(model: Any, compute: Callable[[], Tensor]) -> Tensor:
+    """Runs `compute` in place of the model's `forward`, for distributed wrappers to see it."""
+    inner = model
+    while "module" in inner._modules:
+        inner = inner._modules["module"]
+    inner.forward = lambda _: compute()
+    try:
+        return model(None)
+    finally:
+        del inner.forward
 
 
 @contextmanager

@@ -17,18 +17,27 @@ from dorb_fairseq.decoding.rules import OutputRules
 class Stepper(Protocol):
     """A model's decoder over one encoded batch, advanced one level of the tree at a time."""
 
-    def restart(self) -> None:
-        """Forgets all prefixes. The current nodes are then the batch's B inputs."""
+    def restart(self, most_nodes: int = 0) -> None:
+        """Forgets all prefixes, and makes room for `most_nodes`; without any, it frees its memory.
 
-    def extend(self, parents: Tensor, tokens: Tensor) -> Tensor:
+        The current nodes are then the batch's B inputs.
+        """
+
+    def extend(self, parents: Tensor | None, tokens: Tensor) -> Tensor:
         """Replaces the nodes by N new ones, each a current node `parents[n]` plus `tokens[n]`.
 
-        Returns float32 scores [N, V] whose softmax is the next token's distribution.
+        Without `parents`, every node goes on. Returns float32 scores [N, V] whose softmax is the
+        next token's distribution.
         """
 
 
 def decode(
-    stepper: Stepper, rules: OutputRules, inputs: Tensor, given: Tensor, noise: Tensor
+    stepper: Stepper,
+    rules: OutputRules,
+    inputs: Tensor,
+    given: Tensor,
+    noise: Tensor,
+    stretch: int = 1,
 ) -> Tensor:
     """Completes P walks and returns their tokens [P, *], each ending in `stop`, then padding.
 
@@ -36,24 +45,50 @@ def decode(
         inputs: [P], the batch row that each walk belongs to.
         given: [P, T], tokens to follow, with padding where the walk picks for itself.
         noise: [P, T], uniform numbers to sample with, or `GREEDY`.
+        stretch: steps between two looks at which walks have ended or parted. A look makes the host
+            wait for a GPU; in between, no shape depends on a value. Outputs do not depend on it.
     """
     outputs = torch.full_like(given, rules.pad)
     walks = torch.arange(len(inputs), device=inputs.device)  # those still going
-    parents, nodes = inputs.unique(return_inverse=True)
-    tokens = rules.start[parents]
-    stepper.restart()
-    for step in range(given.size(1)):
-        scores = stepper.extend(parents, tokens)
-        rules.ban(scores, is_first_step=step == 0)
-        picked = pick_tokens(scores, nodes, noise[walks, step])
-        follow = given[walks, step]
-        outputs[walks, step] = picked = picked.where(follow == rules.pad, follow)
+    nodes, latest = inputs, rules.start[inputs]  # of each of them
+    stepper.restart(given.numel())
+    for first in range(0, given.size(1), stretch):
+        steps = slice(first, first + stretch)
+        follow, draws = given[walks, steps], noise[walks, steps]
+        leaders, groups = _group(nodes, latest, follow[:, :-1], rules.pad)
+        parents: Tensor | None = nodes[leaders]
+        taken = []
+        for step in range(follow.size(1)):
+            scores = stepper.extend(parents, latest[leaders])
+            rules.ban(scores, is_first_step=first + step == 0)
+            picked = pick_tokens(scores, groups, draws[:, step].contiguous())
+            picked = picked.where(follow[:, step] == rules.pad, follow[:, step])
+            if step:  # a walk that has ended idles until the next look
+                has_ended = latest == rules.stop
+                picked = picked.masked_fill(has_ended, rules.stop)
+            taken.append(picked.masked_fill(has_ended, rules.pad) if step else picked)
+            parents, latest = None, picked
+        outputs[walks, steps] = torch.stack(taken, dim=1)
 
-        going = (picked != rules.stop).nonzero()[:, 0]
+        going = (latest != rules.stop).nonzero()[:, 0]
         if not len(going):
             break
-        walks = walks[going]
-        vocabulary = scores.size(1)
-        edges, nodes = (nodes * vocabulary + picked)[going].unique(return_inverse=True)
-        parents, tokens = edges // vocabulary, edges % vocabulary
-    return outputs[:, : step + 1]
+        walks, nodes, latest = walks[going], groups[going], latest[going]
+    return outputs[:, : int((outputs != rules.pad).sum(1).max())]
+
+
+def _group(nodes: Tensor, latest: Tensor, ahead: Tensor, pad: int) -> tuple[Tensor, Tensor]:
+    """Joins the walks that will read the same tokens: their `latest`, then those given `ahead`.
+
+    Returns a walk [N] of each group, and each walk's group [P].
+    """
+    walks = torch.arange(len(nodes), device=nodes.device)
+    keys = (nodes << 32) + latest
+    if ahead.size(1):
+        alone = walks.where((ahead == pad).any(1), -1)  # what it will pick is not yet known
+        distinct, groups = torch.column_stack([keys, alone, ahead]).unique(
+            dim=0, return_inverse=True
+        )
+    else:
+        distinct, groups = keys.unique(return_inverse=True)
+    return walks.new_empty(len(distinct)).scatter_(0, groups, walks), groups

@@ -1,9 +1,10 @@
-"""The papers' generators. Importing this package registers them with fairseq.
+"""The papers' generators, and pretrained ones. Importing this package registers them with fairseq.
 
 Shapes: B inputs, S source positions, T output steps, N outputs being decoded (several may share an
 input), C the encoder's width, H the decoder's, V dictionary entries.
 """
 
 from dorb_fairseq.models import pointer_generator, question, top_down, webnlg
+from dorb_fairseq.models.hf import seq2seq
 
-__all__ = ["pointer_generator", "question", "top_down", "webnlg"]
+__all__ = ["pointer_generator", "question", "seq2seq", "top_down", "webnlg"]

@@ -1,8 +1,10 @@
-"""The models' flags. Their defaults are the papers' settings."""
+"""The models' flags. Those of the papers' models default to the papers' settings."""
 
 from dataclasses import dataclass
+from typing import Optional
 
 from fairseq.dataclass import FairseqDataclass
+from omegaconf import II
 
 from dorb_fairseq.flags import flag, with_default
 
@@ -55,3 +57,19 @@ class TopDownConfig(FairseqDataclass):
     attention_dim: int = with_default(PointerGeneratorConfig, "attention_dim", 512)
     region_embed_dim: int = flag(0, "width that regions are projected to; 0 for no projection", 0)
     dropout: float = with_default(LstmConfig, "dropout", 0.5)
+
+
+@dataclass
+class Seq2SeqConfig(FairseqDataclass):
+    hf_model: Optional[str] = flag(None, "a Hugging Face encoder-decoder, by name or folder")
+    dropout: Optional[float] = flag(None, "replaces all of the model's own dropout rates", 0, 1)
+    lora_rank: int = flag(0, "train only LoRA adapters of this rank; 0 trains all weights", 0)
+    lora_alpha: Optional[int] = flag(None, "adapters are scaled by alpha / rank; by default 2", 1)
+    lora_modules: Optional[str] = flag(
+        None,
+        "comma-separated layers to adapt, such as q,v; by default all linear ones but the last",
+    )
+    hf_blueprint: Optional[str] = flag(
+        None, "not to be set: with it, a checkpoint loads without --hf-model's files"
+    )
+    amp: bool = II("common.amp")

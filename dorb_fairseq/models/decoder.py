@@ -122,11 +122,13 @@ class RecurrentStepper:
         self._beginning = decoder.begin(encoded)
         self.restart()
 
-    def restart(self) -> None:
+    def restart(self, most_nodes: int = 0) -> None:
         self._memory, self._state = self._beginning
 
-    def extend(self, parents: Tensor, tokens: Tensor) -> Tensor:
-        decoder, self._memory = self._decoder, self._memory.reordered(parents)
-        state = tuple(part[parents] for part in self._state)
+    def extend(self, parents: Tensor | None, tokens: Tensor) -> Tensor:
+        decoder, state = self._decoder, self._state
+        if parents is not None:
+            self._memory = self._memory.reordered(parents)
+            state = tuple(part[parents] for part in state)
         step, self._state = decoder.step(decoder.embed_tokens(tokens), state, self._memory)
         return decoder.scores(step, self._memory)

@@ -6,6 +6,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from dorb_fairseq.decoding.grid import Grid
+
 
 @dataclass(frozen=True)
 class Memory:
@@ -27,16 +29,9 @@ class Memory:
         """Each output's vector [N, X] times its input's matrix [B, X, Y], as [N, Y]."""
         if self.rows is None:
             return torch.bmm(vectors[:, None], matrices)[:, 0]
-        # Laying the vectors out by input is far cheaper than copying a matrix for each.
-        places, most = self._places
-        grid = vectors.new_zeros(len(matrices), most, vectors.size(1))
-        grid[self.rows, places] = vectors
-        return torch.bmm(grid, matrices)[self.rows, places]
+        return self._grid.collect(torch.bmm(self._grid.spread(vectors), matrices))
 
     @cached_property
-    def _places(self) -> tuple[Tensor, int]:
-        """Each output's number [N] among those of its input, and the most that an input has."""
+    def _grid(self) -> Grid:
         assert self.rows is not None
-        rows, order = self.rows.sort()
-        numbers = torch.arange(len(rows), device=rows.device) - torch.searchsorted(rows, rows)
-        return torch.empty_like(numbers).scatter_(0, order, numbers), int(numbers.max()) + 1
+        return Grid(self.rows, len(self.states))

@@ -20,6 +20,8 @@ class SplitCounts:
     references: int = 0
     dropped: int = 0
     dropped_by_reason: dict[str, int] = field(default_factory=dict)
+    cut: dict[str, dict[str, int]] = field(default_factory=dict)  # texts and tokens, for each side
+    lost_characters: dict[str, int] = field(default_factory=dict)  # in how many inputs each is
 
     def drop(self, reason: str) -> None:
         self.dropped += 1

@@ -33,7 +33,11 @@ class Spool:
 
 
 def write_spool(
-    examples: Iterable[Example | Dropped], folder: Path, split: str, counts: SplitCounts
+    examples: Iterable[Example | Dropped],
+    folder: Path,
+    split: str,
+    counts: SplitCounts,
+    needs_references: bool,
 ) -> Spool:
     spool = Spool(folder / f"{split}.spool")
     with spool.path.open("wb") as file:
@@ -42,13 +46,13 @@ def write_spool(
                 counts.drop(example.reason)
             elif split == "train" and not example.source:
                 counts.drop("empty source")
-            elif split == "train" and not example.references:
+            elif split == "train" and needs_references and not example.references:
                 counts.drop("no reference")
             else:
                 file.write(to_line(example))
                 spool.inputs += 1
                 spool.has_references |= bool(example.references)
-    if split != "test" and not spool.has_references:
+    if split != "test" and needs_references and not spool.has_references:
         raise DorbError(f"--{split} holds no input with a reference")
     if not spool.inputs:
         raise DorbError(f"--{split} holds no input")

@@ -29,6 +29,14 @@ class Vocabulary(ABC):
     def ids(self, text: str, source: str = "") -> list[int]:
         """The dictionary indices of a `source`, or of a text written for it, ending with EOS."""
 
+    def source_ids(self, text: str, source: str = "") -> list[int]:
+        """The same for what a model reads, where a vocabulary treats that differently."""
+        return self.ids(text, source)
+
+    def lost_characters(self, text: str) -> set[str]:
+        """The characters of a text that no output could hold."""
+        return set()
+
     @abstractmethod
     def spans(self, text: str) -> list[tuple[int, int]]:
         """Where each token but EOS starts and ends, in a text whose spacing is tidy."""
@@ -52,6 +60,11 @@ class Vocabulary(ABC):
 
 def dictionary_path(folder: Path, lang: str) -> Path:
     return folder / f"dict.{lang}.txt"
+
+
+def cut(ids: list[int], limit: int) -> list[int]:
+    """At most `limit` of them, still ending with EOS."""
+    return ids[:-1][: limit - 1] + ids[-1:]
 
 
 def tidy_spaces(text: str) -> str:

@@ -8,13 +8,13 @@ from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.flags import check_ranges
 from dorb_fairseq.prepared.examples import ItemExamples, read_examples
-from dorb_fairseq.prepared.manifest import read_manifest, require_split
-from dorb_fairseq.prepared.pieces import MODEL_FILE, PieceVocabulary
+from dorb_fairseq.prepared.loading import load_vocabulary
+from dorb_fairseq.prepared.manifest import Manifest, read_manifest, require_split
+from dorb_fairseq.prepared.tokenizer import TokenizerVocabulary
 from dorb_fairseq.prepared.vocabulary import Vocabulary, dictionary_path
-from dorb_fairseq.prepared.words import WordVocabulary
 from dorb_fairseq.tasks.config import PreparedConfig
 from dorb_fairseq.tasks.dataset import ExampleDataset
-from dorb_fairseq.tasks.dictionary import OpenDictionary
+from dorb_fairseq.tasks.dictionary import OpenDictionary, TokenizerDictionary
 from dorb_fairseq.tasks.generating import GeneratingTask
 
 
@@ -22,23 +22,22 @@ class PreparedTask(GeneratingTask):
     """fairseq's translation task, with languages, vocabulary and raw text from the folder."""
 
     name: ClassVar[str]
+    opening_tokens: Sequence[int] = ()  # with which every output starts
+    is_restoring = False  # whether the model being built is about to get a checkpoint's weights
 
-    def __init__(
-        self, cfg: PreparedConfig, src_dict: OpenDictionary, tgt_dict: OpenDictionary
-    ) -> None:
-        super().__init__(cfg, tgt_dict, tgt_dict)  # the two files are equal
-        self.folder = Path(self.cfg.data)
-        self.manifest = read_manifest(self.folder)
-        self.vocabulary = (
-            WordVocabulary.load(dictionary_path(self.folder, self.manifest.target_lang))
-            if self.manifest.vocabulary == WordVocabulary.kind
-            else PieceVocabulary.load(self.folder / MODEL_FILE)
-        )
+    def __init__(self, cfg: PreparedConfig, manifest: Manifest) -> None:
+        self.folder, self.manifest = Path(str(cfg.data)), manifest
+        self.vocabulary = vocabulary = load_vocabulary(self.folder, manifest)
+        if isinstance(vocabulary, TokenizerVocabulary):
+            dictionary, self.opening_tokens = TokenizerDictionary(vocabulary), vocabulary.opening
+        else:
+            dictionary = OpenDictionary.load(
+                str(dictionary_path(self.folder, manifest.target_lang))
+            )
+        super().__init__(cfg, dictionary, dictionary)
         self.max_output_length: int | None = cfg.max_output_length
-
-    @classmethod
-    def load_dictionary(cls, filename: str) -> OpenDictionary:
-        return OpenDictionary.load(filename)
+        self.longest_source = manifest.options.get("cut_at")
+        self.has_references = manifest.splits["train"].references > 0
 
     @classmethod
     def setup_task(cls, cfg: PreparedConfig, **kwargs: Any) -> "PreparedTask":
@@ -62,7 +61,7 @@ class PreparedTask(GeneratingTask):
                 "leave out --source-lang and --target-lang, or prepare that direction"
             )
         cfg.source_lang, cfg.target_lang = prepared
-        return super().setup_task(cfg, **kwargs)
+        return cls(cfg, manifest)
 
     def load_dataset(
         self, split: str, epoch: int = 1, combine: bool = False, **kwargs: Any
@@ -77,7 +76,10 @@ class PreparedTask(GeneratingTask):
         return (example.references for example in read_examples(self.folder, split))
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+        self.is_restoring = from_checkpoint
         model = super().build_model(cfg, from_checkpoint)
+        if hasattr(model, "blueprint"):  # only here is `cfg` the one that checkpoints will carry
+            cfg.hf_blueprint = model.blueprint.to_json()
         # `--eval-bleu` passes outputs through `tokenizer.decode`; it would otherwise score pieces.
         self.tokenizer = self.vocabulary
         self.cfg.eval_bleu_remove_bpe = None
@@ -85,7 +87,12 @@ class PreparedTask(GeneratingTask):
 
     def build_criterion(self, cfg: Any) -> Any:
         criterion = super().build_criterion(cfg)
-        if not getattr(criterion, "adds_decoder_penalty", False):
+        if not getattr(criterion, "adds_decoder_penalty", False):  # so it is none of ours
+            if not self.has_references and not self.is_restoring:
+                raise DorbError(
+                    f"{self.folder} has no references for this --criterion to learn: "
+                    "use --criterion scst, with rewards that read only the source"
+                )
             criterion.register_forward_hook(_add_decoder_penalty)
         return criterion
 

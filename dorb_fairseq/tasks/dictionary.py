@@ -1,14 +1,26 @@
-"""A fairseq dictionary that can also print the words that a model copied."""
+"""The fairseq dictionaries of prepared folders."""
 
 import torch
 from fairseq.data import Dictionary
 from torch import Tensor
 
+from dorb_fairseq.prepared.tokenizer import TokenizerVocabulary
 from dorb_fairseq.prepared.words import SLOTS
 
 
+class TokenizerDictionary(Dictionary):
+    """Numbered as a pretrained model numbers its tokens, the special ones too."""
+
+    def __init__(self, vocabulary: TokenizerVocabulary) -> None:
+        self.symbols, self.count, self.nspecial = vocabulary.symbols, [1] * len(vocabulary), 0
+        self.indices = {symbol: index for index, symbol in enumerate(self.symbols)}
+        for role in ("bos", "pad", "eos", "unk"):
+            index = getattr(vocabulary, role)
+            vars(self).update({f"{role}_index": index, f"{role}_word": self.symbols[index]})
+
+
 class OpenDictionary(Dictionary):
-    """Numbers copied words past its end. Its length, and so a model's size, stays the same."""
+    """Prints copied words, numbered past its end. Its length, and a model's, stays the same."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
-from dorb_fairseq.prepared.vocabulary import Vocabulary, tidy_spaces
+from dorb_fairseq.prepared.vocabulary import Vocabulary, cut, tidy_spaces
 from dorb_fairseq.prepared.words import WordVocabulary
 from dorb_fairseq.tasks.dataset import Batch, MoreInputs, TypedDataset
 from dorb_fairseq.tasks.scorers import announce_batch
@@ -20,6 +20,7 @@ class GeneratingTask(TranslationTask):
     """Reads typed input as prepared input was read, and has copied words printed as words."""
 
     vocabulary: Vocabulary
+    longest_source: int | None  # in tokens, if the folder's were cut
     more_inputs: MoreInputs | None = None
     _typed_examples: Sequence[Example] = ()
 
@@ -59,7 +60,8 @@ class GeneratingTask(TranslationTask):
         self, lines: list[str], encode_fn: Callable[[str], str]
     ) -> tuple[list[Tensor], list[int]]:
         self._typed_examples = [self.read_typed(line) for line in lines]
-        ids = [self.vocabulary.ids(e.source, e.source) for e in self._typed_examples]
+        ids = [self.vocabulary.source_ids(e.source, e.source) for e in self._typed_examples]
+        ids = [cut(row, self.longest_source or len(row)) for row in ids]
         return list(map(torch.tensor, ids)), list(map(len, ids))
 
     def build_dataset_for_inference(self, *args: Any, **kwargs: Any) -> Any:

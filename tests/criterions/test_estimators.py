@@ -5,6 +5,7 @@ import itertools
 import pytest
 import torch
 
+from dorb_fairseq.criterions.overlap import in_turn
 from dorb_fairseq.decoding.policy import Outputs
 from tests import toy, toy_rewards
 
@@ -142,7 +143,8 @@ def test_q_is_the_exact_value_of_each_prefix(data):
         return torch.tensor(toy_rewards.uneven(criterion.reader.texts(outputs.tokens, own), own))
 
     policy = criterion.reader.policy(model.eval(), batch)
-    values = criterion.update.explorer.estimate_values(policy, samples, score(samples), score)
+    values_for = criterion.update.explorer.start_rollouts(policy, samples, in_turn(score))
+    values = values_for(score(samples))
 
     for row, sample in enumerate(samples.tokens.tolist()):
         outputs, probabilities, rewards = enumerate_outputs(model, criterion, batch, row)

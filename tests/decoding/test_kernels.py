@@ -26,10 +26,14 @@ def test_attention_equals_its_definition(count, heads, width, reads, seed):
     slots = torch.randint(-1, 7, (count, reads))
     slots[:, -1].clamp_(min=0)
 
+    bias = torch.randn(heads, reads) if seed % 2 else None
+
     expected = torch.empty_like(queries)
     for node in range(count):
         keys, values = memory[slots[node][slots[node] >= 0]].unbind(1)
-        weights = ((keys * queries[node]).sum(-1) / width**0.5).softmax(0)
+        shift = 0 if bias is None else bias.T[slots[node] >= 0]
+        weights = (0.4 * (keys * queries[node]).sum(-1) + shift).softmax(0)
         expected[node] = (weights[..., None] * values).sum(0)
     for attend in (kernels.attend, kernels.attend_with_torch):
-        torch.testing.assert_close(attend(queries, memory, slots), expected, rtol=0, atol=2e-5)
+        found = attend(queries, memory, slots, 0.4, bias)
+        torch.testing.assert_close(found, expected, rtol=0, atol=2e-5)

@@ -2,10 +2,11 @@ import pytest
 import torch
 from fairseq import checkpoint_utils
 
+from dorb_fairseq.decoding.budget import RolloutBudget
 from dorb_fairseq.decoding.scoring import without_dropout
 from dorb_fairseq.decoding.transformer import is_plain_transformer
 from tests import toy
-from tests.stepping import drawn_log_probs
+from tests.stepping import drawn_log_probs, gradients
 
 T = toy.TRANSFORMER
 TUNED = {
@@ -47,16 +48,20 @@ def test_outputs_are_drawn_from_the_models_own_distribution(copy_data, flags, is
         for parameter in model.parameters():  # away from the symmetries of initialisation
             parameter += 0.1 * torch.randn_like(parameter)
 
-    with without_dropout(model):
+    with without_dropout(model.eval() if "checkpoint" in flags else model):
         policy = criterion.reader.policy(model, batch)
         samples = policy.sample(2)
         own = policy.log_probs(samples)
         with torch.no_grad():
             drawn = drawn_log_probs(policy, samples)
 
+        packed = criterion.reader.policy(model, batch, for_gradients=True).log_probs(samples)
+
     torch.testing.assert_close(drawn[policy.is_chosen(samples)], own, rtol=0, atol=2e-5)
-    own[:, -1].sum().backward()
-    assert any(p.grad is not None and p.grad.any() for p in model.encoder.parameters())
+    torch.testing.assert_close(packed, own, rtol=0, atol=2e-5)
+    expected = gradients(model, own[:, -1].mean())
+    torch.testing.assert_close(gradients(model, packed[:, -1].mean()), expected, rtol=0, atol=2e-5)
+    assert any(x.any() for name, x in expected.items() if name.startswith("encoder"))
 
 
 @pytest.mark.parametrize(
@@ -93,7 +98,7 @@ def test_rollouts_keep_their_prefix_and_do_not_depend_on_the_budget(copy_data):
 
     def rollouts(budget):
         generator.manual_seed(5)
-        chunks = list(policy.complete(samples, rows, kept, budget))
+        chunks = list(policy.complete(samples, rows, kept, RolloutBudget(budget)))
         assert all(len(chunk.tokens) * policy.rules.forced.size(1) <= budget for chunk in chunks)
         return [row[row != 1].tolist() for chunk in chunks for row in chunk.tokens]
 

@@ -17,11 +17,11 @@ class TableStepper:
     def __init__(self, batch_size):
         self.batch_size, self.visited = batch_size, []
 
-    def restart(self):
+    def restart(self, most_nodes=0):
         self.nodes = [(row, ()) for row in range(self.batch_size)]
 
     def extend(self, parents, tokens):
-        parents = [self.nodes[parent] for parent in parents.tolist()]
+        parents = self.nodes if parents is None else [self.nodes[i] for i in parents.tolist()]
         self.nodes = [(row, (*p, t)) for (row, p), t in zip(parents, tokens.tolist(), strict=True)]
         self.visited += self.nodes
         return torch.stack([scores_after(*node) for node in self.nodes])
@@ -38,20 +38,29 @@ def walk_alone(row, forced, noise):
     return output
 
 
-@given(st.lists(st.integers(0, 2), min_size=1, max_size=12), st.integers(0, 999))
-def test_walks_end_as_they_would_alone_and_no_prefix_is_computed_twice(rows, seed):
+@given(st.lists(st.integers(0, 2), min_size=1, max_size=12), st.integers(0, 999), st.integers(1, 7))
+def test_walks_end_as_they_would_alone_and_no_prefix_is_computed_twice(rows, seed, stretch):
     references = torch.tensor([[3, 4, STOP], [TAG, 3, STOP], [4, STOP, PAD]])
     start, limits = torch.full((3,), STOP), torch.tensor([5, 3, 1])
     rules = OutputRules.from_references(start, references, limits, PAD, torch.tensor([TAG]))
     noise = torch.rand(len(rows), 6, generator=torch.Generator().manual_seed(seed))
     stepper = TableStepper(3)
 
-    outputs = decode(stepper, rules, torch.tensor(rows), rules.forced[rows], noise)
+    outputs = decode(stepper, rules, torch.tensor(rows), rules.forced[rows], noise, stretch)
 
     for row, output, own_noise in zip(rows, outputs.tolist(), noise, strict=True):
         expected = walk_alone(row, rules.forced[row], own_noise)
         assert output == expected + [PAD] * (len(output) - len(expected))
-    assert len(stepper.visited) == len(set(stepper.visited))
+    assert (outputs[:, -1] != PAD).any()
+    assert stretch > 1 or len(stepper.visited) == len(set(stepper.visited))
+
+
+def test_within_a_stretch_walks_still_share_the_tokens_that_they_are_given():
+    rules = OutputRules(PAD, STOP, torch.tensor([STOP]), torch.tensor([[PAD] * 5 + [STOP]]))
+    given = torch.tensor([[3, 4, 3, 4, PAD, STOP]] * 10 + [[3, PAD, PAD, 4, 3, STOP]])
+    stepper = TableStepper(1)
+    decode(stepper, rules, torch.zeros(11).long(), given, torch.zeros(11, 6), stretch=3)
+    assert [len(prefix) for _, prefix in stepper.visited].count(3) == 2
 
 
 def test_rules_force_leading_controls_and_the_stop_at_the_limit():

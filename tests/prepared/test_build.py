@@ -8,8 +8,10 @@ from dorb_fairseq.corpora import Dropped
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.prepared import build, read_examples, read_manifest
-from dorb_fairseq.prepared.build import Settings, build_folder
+from dorb_fairseq.prepared.build import build_folder
 from dorb_fairseq.prepared.examples import ItemExamples
+from dorb_fairseq.prepared.pieces import PieceVocabulary
+from dorb_fairseq.prepared.settings import Settings
 
 SETTINGS = Settings("wmt", "en", "de", vocab_size=400, max_length=10)
 ONE = Example("one", ["eins", "ein\u2028s"], {"category": "number"})
@@ -28,6 +30,7 @@ def test_only_training_inputs_are_filtered(tmp_path, caplog):
     assert list(read_examples(tmp_path, "train")) == [ONE, TWO]
     assert list(read_examples(tmp_path, "valid")) == examples
     reasons = {"empty source": 1, "no reference": 1, "odd": 1, "over 10 tokens": 1}
+    whole = {"cut": {}, "lost_characters": {}}
     assert json.loads((tmp_path / "manifest.json").read_text()) == {
         "format_version": 1,
         "task": "wmt",
@@ -36,8 +39,9 @@ def test_only_training_inputs_are_filtered(tmp_path, caplog):
         "vocabulary": "pieces",
         "options": {},
         "splits": {
-            "train": {"inputs": 2, "references": 3, "dropped": 4, "dropped_by_reason": reasons},
-            "valid": {"inputs": 5, "references": 5, "dropped": 0, "dropped_by_reason": {}},
+            "train": {"inputs": 2, "references": 3, "dropped": 4, "dropped_by_reason": reasons}
+            | whole,
+            "valid": {"inputs": 5, "references": 5, "dropped": 0, "dropped_by_reason": {}} | whole,
         },
     }
     assert caplog.messages == [
@@ -77,7 +81,7 @@ def test_a_prepared_folder_is_replaced_only_on_request_and_on_success(tmp_path):
         build_folder(SPLITS | {"valid": []}, out, SETTINGS, overwrite=True)
     assert contents(out) == before
 
-    reusing = replace(SETTINGS, sentencepiece_model=out / "sentencepiece.model")
+    reusing = replace(SETTINGS, vocabulary=PieceVocabulary.load(out / "sentencepiece.model"))
     build_folder({"train": [TWO], "valid": [TWO]}, out, reusing, overwrite=True)
     assert contents(out)["dict.de.txt"] == before["dict.de.txt"]
     assert not list(out.glob("test.*"))

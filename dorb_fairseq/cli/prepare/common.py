@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from dorb_fairseq.cli.values import add_count
+from dorb_fairseq.cli.prepare.vocabulary import add_vocabulary, vocabulary_settings
 from dorb_fairseq.corpora import Dropped
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
@@ -27,18 +27,7 @@ def add_format(
     add_split("--test", help="test data, with or without references")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="folder to create")
     parser.add_argument("--overwrite", action="store_true", help="replace a prepared --out")
-    parser.add_argument(
-        "--vocabulary",
-        choices=("pieces", "words"),
-        default="pieces",
-        help="subword pieces (the default), or whole words, for models that copy",
-    )
-    vocabulary = parser.add_mutually_exclusive_group()
-    add_count(vocabulary, "--vocab-size", 8000, "most symbols in the joint vocabulary")
-    vocabulary.add_argument(
-        "--sentencepiece-model", type=Path, metavar="FILE", help="use this model, and learn none"
-    )
-    add_count(parser, "--max-length", 1024, "drop training inputs with a text of more tokens")
+    add_vocabulary(parser)
     return parser
 
 
@@ -76,28 +65,22 @@ def prepare_splits(
     splits: Mapping[str, Iterable[Example | Dropped]],
     task: str,
     langs: tuple[str, str],
+    spellings: Mapping[str, str] | None = None,
     **more: Any,
 ) -> None:
-    from dorb_fairseq.prepared.build import Settings, build_folder
+    from dorb_fairseq.cli.prepare.summary import describe
+    from dorb_fairseq.prepared.build import build_folder
+    from dorb_fairseq.prepared.settings import Settings
 
     if langs[0] == langs[1]:
         raise DorbError(f"source and target are both {langs[0]!r}, and fairseq needs two names")
-    if args.vocabulary == "words" and args.sentencepiece_model:
-        raise DorbError("--sentencepiece-model gives pieces: leave out it or --vocabulary words")
-    settings = Settings(
-        task,
-        *langs,
-        args.vocab_size,
-        args.max_length,
-        sentencepiece_model=args.sentencepiece_model,
-        vocabulary=args.vocabulary,
-        **more,
-    )
+    if args.hf_tokenizer and not more.get("source_is_text", True):
+        raise DorbError(f"--hf-tokenizer is for models that read text, which --task {task} lacks")
+    chosen = vocabulary_settings(args, spellings or {})
+    options = more.get("options", {}) | chosen.get("options", {})
+    settings = Settings(task, *langs, args.vocab_size, **more | chosen | {"options": options})
     manifest = build_folder(splits, args.out, settings, args.overwrite)
     for split, counts in manifest.splits.items():
-        reasons = ", ".join(f"{n:,} {reason}" for reason, n in counts.dropped_by_reason.items())
-        print(
-            f"{split}: {counts.inputs:,} inputs and {counts.references:,} references kept, "
-            f"{counts.dropped:,} dropped" + (f" ({reasons})" if reasons else "")
-        )
+        for line in describe(counts, settings.max_length):
+            print(f"{split}: {line}")
     print(f"Prepared {args.out} for --task {task}")

@@ -41,5 +41,12 @@ def _run(args: argparse.Namespace) -> None:
         return tagger.tag(examples) if tagger else examples
 
     options = {"max_words": args.max_words, "spacy_model": model}
-    langs = ("paragraph", args.lang)
-    prepare(args, read, "question_generation", langs, markers=ANSWER_MARKERS, options=options)
+    prepare(
+        args,
+        read,
+        "question_generation",
+        ("paragraph", args.lang),
+        markers=ANSWER_MARKERS,
+        spellings={marker: f"[{marker.strip('<>')}]" for marker in ANSWER_MARKERS},
+        options=options,
+    )

@@ -1,6 +1,7 @@
 """`dorb prepare webnlg`."""
 
 import argparse
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +31,13 @@ def _run(args: argparse.Namespace) -> None:
         planner = Planner.load(args.planner)
         planning = {
             "training_source": source_as_stated,
-            "attachments": {PLANNER_FILE: args.planner},
+            "add_files": lambda folder: shutil.copyfile(args.planner, folder / PLANNER_FILE),
         }
 
     def read(paths: list[Path], split: str) -> Any:
         examples = read_webnlg(paths, args.lang)
         return in_planned_order(examples, planner) if planner and split != "train" else examples
 
-    prepare(args, read, "webnlg", ("rdf", args.lang), markers=ROLE_MARKERS, **planning)
+    spellings = {marker: f"{marker.strip('<>')}:" for marker in ROLE_MARKERS}
+    langs = ("rdf", args.lang)
+    prepare(args, read, "webnlg", langs, markers=ROLE_MARKERS, spellings=spellings, **planning)

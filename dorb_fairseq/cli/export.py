@@ -1,0 +1,25 @@
+"""`dorb export`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+
+def add_parser(commands: Any) -> None:
+    summary = "write a checkpoint of --arch hf_seq2seq as a Hugging Face folder"
+    parser = commands.add_parser("export", help=summary, description=summary)
+    parser.add_argument("checkpoint", type=Path, metavar="CHECKPOINT")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="folder to create")
+    parser.add_argument(
+        "--hf-tokenizer",
+        metavar="NAME_OR_FOLDER",
+        help="where the tokenizer is, if both the prepared folder and --hf-model have moved",
+    )
+    parser.set_defaults(run=_run)
+
+
+def _run(args: argparse.Namespace) -> None:
+    from dorb_fairseq.models.hf.export import export
+
+    prefix = export(args.checkpoint, args.out, args.hf_tokenizer)
+    print(f"Exported {args.out}" + (f"; start each input with {prefix + ' '!r}" if prefix else ""))

@@ -1,0 +1,77 @@
+"""Steps a Transformer decoder without ever copying or reordering its cache.
+
+Keys and values are written once, to a memory with one row for each node. A node holds only the row
+numbers of its ancestors.
+"""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from dorb_fairseq.decoding.grid import Grid
+from dorb_fairseq.decoding.kernels import attend, can_compile
+from dorb_fairseq.decoding.layout import Layout
+
+_SHORT_SOURCE = 32  # tokens, up to which the compiled kernel beats a batched product
+
+
+class TransformerStepper:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self.memories = [x.detach()[0, :0] for x in layout.source_memories]  # [rows, 2, H, D]
+        padding = layout.padding
+        rows = torch.arange(padding.numel(), device=padding.device).view(padding.shape)
+        self._source_rows = rows.masked_fill(padding, -1)  # [B, S]
+        self._has_grid = padding.size(1) > _SHORT_SOURCE or not can_compile(self.memories[0])
+        self.restart()
+
+    def restart(self, most_nodes: int = 0) -> None:
+        self._inputs = torch.arange(len(self._source_rows), device=self._source_rows.device)  # [N]
+        self._ancestors = self._source_rows[:, :0]  # [N, steps so far]
+        self._used = 0
+        if not most_nodes:
+            self.memories = [memory[:0].clone() for memory in self.memories]
+        self._reserve(most_nodes)
+
+    def extend(self, parents: Tensor | None, tokens: Tensor) -> Tensor:
+        layout = self._layout
+        if parents is not None:
+            self._inputs, self._ancestors = self._inputs[parents], self._ancestors[parents]
+            if self._has_grid:
+                self._read_source = partial(
+                    layout.read_source, Grid(self._inputs, len(layout.source))
+                )
+            else:
+                self._read_source = partial(_read_rows, layout, self._source_rows[self._inputs])
+
+        first, end = self._used, self._used + len(tokens)
+        if end > len(self.memories[0]):  # beam search does not say how far it will go
+            self._reserve(2 * end)
+        self._used = end
+        own_rows = torch.arange(first, end, device=tokens.device)[:, None]
+        self._ancestors = torch.cat([self._ancestors, own_rows], dim=1)
+        distances = torch.arange(self._ancestors.size(1) - 1, -1, -1, device=tokens.device)
+        bias = layout.bias(distances).T.contiguous() if layout.bias else None  # [H, steps]
+
+        x = layout.embed(tokens, distances[:1])  # [N, C]
+        for index, layer in enumerate(layout.layers):
+            x = layer(x, partial(self._read_prefix, index, bias), partial(self._read_source, index))
+        return layout.project(x).float()
+
+    def _read_prefix(self, index: int, bias: Tensor | None, x: Tensor) -> Tensor:
+        attention, memory = self._layout.layers[index].prefix, self.memories[index]
+        memory[self._used - len(x) : self._used] = attention.keys_and_values(x)
+        return attend(attention.queries(x), memory, self._ancestors, attention.scale, bias)
+
+    def _reserve(self, rows: int) -> None:
+        for index, memory in enumerate(self.memories):
+            if rows > len(memory):
+                self.memories[index] = memory.new_empty(rows, *memory.shape[1:])
+                self.memories[index][: self._used] = memory[: self._used]
+
+
+def _read_rows(layout: Layout, rows: Tensor, index: int, x: Tensor) -> Tensor:
+    """As `Layout.read_source`, for nodes that each list the `rows` [N, S] of their source."""
+    attention, memory = layout.layers[index].source, layout.source_memories[index].detach()
+    return attend(attention.queries(x), memory.flatten(0, 1), rows, attention.scale)

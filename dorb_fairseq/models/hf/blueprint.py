@@ -1,0 +1,62 @@
+"""What a checkpoint needs, beside its weights, to become a model of transformers again."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import torch
+
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.prepared.tokenizer import TokenizerVocabulary
+from dorb_fairseq.pretrained import import_transformers, portable_name, quiet_transformers
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    name: str  # as --hf-model gave it
+    config: dict[str, Any]
+    has_tied_output: bool  # Flan-T5's config says so of its output layer, and its weights do not
+    vocabulary: str  # the tokenizer's fingerprint
+    # How sources were prepared, for the exported model's users
+    prefix: str = ""
+    spellings: dict[str, str] = field(default_factory=dict)
+    cut_at: int | None = None
+
+    @classmethod
+    def of(cls, name: str, network: Any, options: dict[str, Any]) -> "Blueprint":
+        """`options` are those of the prepared folder."""
+        config = json.loads(network.config.to_json_string(use_diff=False))
+        is_tied = network.get_output_embeddings().weight is network.get_input_embeddings().weight
+        inputs = {key: options[key] for key in ("prefix", "spellings", "cut_at") if key in options}
+        fingerprint = TokenizerVocabulary(name).fingerprint
+        return cls(portable_name(name), config, is_tied, fingerprint, **inputs)
+
+    @classmethod
+    def from_json(cls, text: str) -> "Blueprint":
+        fields = json.loads(text)
+        if fields.pop("format_version") > FORMAT_VERSION:
+            raise DorbError("the checkpoint is from a newer dorb_fairseq; upgrade to load it")
+        return cls(**fields)
+
+    def to_json(self) -> str:
+        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})
+
+    def build(self) -> Any:
+        """The network, in float32, for weights to be loaded into."""
+        transformers = import_transformers(self.name)
+        with quiet_transformers():
+            config = transformers.AutoConfig.for_model(**self.config)
+            network = transformers.AutoModelForSeq2SeqLM.from_config(config).float()
+        if not self.has_tied_output:
+            output = network.get_output_embeddings()
+            output.weight = torch.nn.Parameter(output.weight.detach().clone())
+        return network
+
+    def check_vocabulary(self, vocabulary: TokenizerVocabulary, whose: str) -> None:
+        if vocabulary.fingerprint != self.vocabulary:
+            raise DorbError(
+                f"{whose} has another vocabulary than the model's: "
+                f"run `dorb prepare` with --hf-tokenizer {self.name}"
+            )

@@ -1,0 +1,101 @@
+"""A checkpoint as a folder that `from_pretrained` loads without this package."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.models.hf import lora
+from dorb_fairseq.models.hf.blueprint import Blueprint
+from dorb_fairseq.prepared.staging import staged_folder
+from dorb_fairseq.prepared.tokenizer import TOKENIZER_FOLDER, TokenizerVocabulary
+from dorb_fairseq.pretrained import import_transformers, quiet_transformers
+
+_MAX_NEW_TOKENS = 200  # as fairseq-generate's --max-len-b
+
+_CARD = """\
+---
+library_name: transformers
+---
+Fine-tuned with dorb_fairseq.
+
+```python
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+tokenizer = AutoTokenizer.from_pretrained(folder)
+model = AutoModelForSeq2SeqLM.from_pretrained(folder)
+inputs = tokenizer({prefix!a} + text, return_tensors="pt", truncation=True)
+print(tokenizer.decode(model.generate(**inputs)[0], skip_special_tokens=True))
+```
+{markers}"""
+
+
+def export(checkpoint: Path, out: Path, tokenizer: str | None = None) -> str:
+    """Merges any adapters. Returns the prefix that the model's inputs need."""
+    with staged_folder(out, _require_new) as folder:
+        blueprint, data, weights = _read(checkpoint)
+        saved = data / TOKENIZER_FOLDER
+        tokenizer = tokenizer or (str(saved) if saved.is_dir() else blueprint.name)
+        vocabulary = TokenizerVocabulary(tokenizer)
+        blueprint.check_vocabulary(vocabulary, f"the tokenizer of {tokenizer}")
+
+        network = blueprint.build()
+        network.load_state_dict({key.removeprefix("network."): x for key, x in weights.items()})
+        network.generation_config = _generation_config(network, vocabulary, blueprint.name)
+        network.config.task_specific_params = None  # the starting model's prefixes and beams
+        if blueprint.cut_at:
+            vocabulary.tokenizer.model_max_length = blueprint.cut_at
+        with quiet_transformers():
+            network.save_pretrained(folder)
+            vocabulary.tokenizer.save_pretrained(folder)
+        (folder / "README.md").write_text(_card(blueprint), encoding="utf-8")
+    return blueprint.prefix
+
+
+def _require_new(out: Path) -> None:
+    raise DorbError(f"--out {out} exists: name a new folder")
+
+
+def _read(checkpoint: Path) -> tuple[Blueprint, Path, lora.Weights]:
+    """The model's blueprint, its prepared folder, and its weights without adapters."""
+    if not checkpoint.is_file():
+        raise DorbError(f"there is no checkpoint file {checkpoint}")
+    try:
+        state = torch.load(checkpoint, map_location="cpu")
+        model, task = (_as_dict(state["cfg"][part]) for part in ("model", "task"))
+    except Exception as error:  # torch, pickle and zip each have errors of their own
+        raise DorbError(f"{checkpoint} is not a fairseq checkpoint, or is damaged") from error
+    if not model.get("hf_blueprint"):
+        raise DorbError(f"{checkpoint} is of --arch {model['_name']}; only hf_seq2seq is exported")
+    blueprint = Blueprint.from_json(model["hf_blueprint"])
+    return blueprint, Path(task["data"]), lora.merged(state["model"])
+
+
+def _as_dict(flags: Any) -> Any:
+    return vars(flags) if isinstance(flags, argparse.Namespace) else flags
+
+
+def _generation_config(network: Any, vocabulary: TokenizerVocabulary, name: str) -> Any:
+    """Greedy decoding as training scored it, in place of the starting model's settings."""
+    spare = range(len(vocabulary), network.get_input_embeddings().num_embeddings)
+    return import_transformers(name).GenerationConfig(
+        decoder_start_token_id=network.config.decoder_start_token_id,
+        eos_token_id=vocabulary.eos,
+        pad_token_id=vocabulary.pad,
+        forced_bos_token_id=next(iter(vocabulary.opening), None),
+        forced_eos_token_id=vocabulary.eos,
+        suppress_tokens=[vocabulary.pad, *spare],
+        min_new_tokens=1,
+        max_new_tokens=_MAX_NEW_TOKENS + 1,
+    )
+
+
+def _card(blueprint: Blueprint) -> str:
+    rows = [f"- `{marker}` as `{text}`\n" for marker, text in blueprint.spellings.items() if text]
+    markers = (
+        "".join(["\nInputs spell the task's markers in plain text:\n\n", *rows]) if rows else ""
+    )
+    prefix = f"{blueprint.prefix} " if blueprint.prefix else ""
+    return _CARD.format(prefix=prefix, markers=markers)

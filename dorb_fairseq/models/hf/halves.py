@@ -1,0 +1,157 @@
+"""The encoder and the decoder that fairseq sees. Both run one network, which the model owns."""
+
+import inspect
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from fairseq.data import Dictionary
+from fairseq.models import FairseqEncoder, FairseqIncrementalDecoder
+from torch import Tensor
+
+from dorb_fairseq.decoding.layout import Layout
+from dorb_fairseq.decoding.stepper import TransformerStepper
+from dorb_fairseq.models.hf.layouts import LAYOUTS
+
+_NO_LIMIT = 100_000  # positions, for a model whose are relative
+_IMPOSSIBLE = -1e4  # a score that label smoothing can still add up
+
+
+class Encoded(NamedTuple):
+    states: Tensor  # [B, S, C]
+    padding: Tensor  # [B, S]
+    rows: Tensor  # [N], the input of each output: beam search repeats and reorders only this
+
+
+class _Half(torch.nn.Module):
+    dictionary: Dictionary
+    network: Any
+
+    def attach(self, network: Any) -> None:
+        vars(self)["network"] = network  # not as a submodule, or checkpoints would list it thrice
+
+    def max_positions(self) -> int:
+        return getattr(self.network.config, "max_position_embeddings", _NO_LIMIT)
+
+    def _known(self, tokens: Tensor) -> Tensor:
+        """A tokenizer may end in special tokens that its model lacks, as bart-large-cnn's does."""
+        size = self.network.get_input_embeddings().num_embeddings
+        return tokens.masked_fill(tokens >= size, self.dictionary.unk())
+
+
+class Encoder(_Half, FairseqEncoder):
+    def forward(self, src_tokens: Tensor, src_lengths: Tensor | None = None) -> Encoded:
+        # fairseq pads on the left, which would shift BART's positions.
+        padding, order = (src_tokens == self.dictionary.pad()).sort(dim=1, stable=True)
+        tokens = self._known(src_tokens.gather(1, order))
+        states = self.network.get_encoder()(input_ids=tokens, attention_mask=(~padding).long())[0]
+        return Encoded(states, padding, torch.arange(len(tokens), device=tokens.device))
+
+    def reorder_encoder_out(self, encoder_out: Encoded, new_order: Tensor) -> Encoded:
+        return encoder_out._replace(rows=encoder_out.rows[new_order])
+
+
+class Decoder(_Half, FairseqIncrementalDecoder):
+    opening: tuple[int, ...] = ()  # the tokens that every output starts with
+
+    @property
+    def output_projection(self) -> torch.nn.Module:
+        return self.network.get_output_embeddings()
+
+    @property
+    def layout(self) -> Any:
+        """Makes the `Layout` for an encoded batch. None for a kind of model that has none."""
+        return self._layout if self.network.config.model_type in LAYOUTS else None
+
+    def embed_tokens(self, tokens: Tensor) -> Tensor:
+        return self.network.get_input_embeddings()(self._known(tokens))
+
+    def forward(
+        self,
+        prev_output_tokens: Tensor,
+        encoder_out: Encoded,
+        incremental_state: dict[str, Any] | None = None,
+        wanted: Tensor | None = None,
+    ) -> tuple[Tensor, dict[str, Any]]:
+        """Scores [B, T, V], or [N, V] at the N `wanted` steps [B, T]."""
+        if incremental_state is not None:
+            scores = self._continue(prev_output_tokens, encoder_out, incremental_state)
+            return scores[:, None], {"attn": None}
+        tokens = self._known(prev_output_tokens)
+        tokens[:, 0] = self.network.config.decoder_start_token_id  # where fairseq has EOS
+        with ExitStack() as undo:
+            if wanted is not None:  # the output layer is much of the work
+                hook = self.output_projection.register_forward_pre_hook
+                undo.enter_context(hook(lambda _, inputs: inputs[0][wanted]))
+            output = self.run(tokens, encoder_out, use_cache=False)
+        return self.fit(output.logits), {"attn": None}
+
+    def run(self, tokens: Tensor, encoded: Encoded, **options: Any) -> Any:
+        """transformers' own pass."""
+        return self.network(
+            encoder_outputs=(encoded.states[encoded.rows],),
+            attention_mask=(~encoded.padding[encoded.rows]).long(),
+            decoder_input_ids=tokens,
+            **options,
+        )
+
+    def fit(self, scores: Tensor) -> Tensor:
+        """To the tokenizer's size: T5 has spare rows, which no text could come from."""
+        missing = len(self.dictionary) - scores.size(-1)
+        return F.pad(scores, (0, missing), value=_IMPOSSIBLE) if missing else scores
+
+    def stepper(self, encoded: Encoded) -> "CacheStepper":
+        return CacheStepper(self, encoded)
+
+    def reorder_incremental_state(self, incremental_state: dict[str, Any], order: Tensor) -> None:
+        incremental_state["parents"] = order
+
+    def _layout(self, encoded: Encoded) -> Layout:
+        make = LAYOUTS[self.network.config.model_type]
+        layout = make(self.network, encoded.states, encoded.padding, self.output_projection)
+        embed, project = layout.embed, layout.project
+        start = self.network.config.decoder_start_token_id
+        layout.embed = lambda tokens, at: embed(self._known(tokens).masked_fill(at == 0, start), at)
+        layout.project = lambda x: self.fit(project(x))
+        return layout
+
+    def _continue(self, tokens: Tensor, encoded: Encoded, state: dict[str, Any]) -> Tensor:
+        if "stepper" not in state:
+            stepper = TransformerStepper(self.layout(encoded)) if self.layout else None
+            state |= {"stepper": stepper or self.stepper(encoded), "parents": encoded.rows}
+        scores = state["stepper"].extend(state.pop("parents", None), tokens[:, -1])
+        if (step := tokens.size(1) - 1) < len(self.opening):
+            scores = torch.full_like(scores, -torch.inf)
+            scores[:, self.opening[step]] = 0
+        return scores
+
+
+class CacheStepper:
+    """For any encoder-decoder, through transformers' own cache, which each reordering copies."""
+
+    def __init__(self, decoder: Decoder, encoded: Encoded) -> None:
+        self._decoder, self._batch = decoder, encoded
+        names = inspect.signature(decoder.network.forward).parameters
+        self._cache_name = "cache" if "cache" in names else "past_key_values"  # renamed within 5.x
+        self.restart()
+
+    def restart(self, most_nodes: int = 0) -> None:
+        inputs = torch.arange(len(self._batch.states), device=self._batch.states.device)
+        self._encoded = self._batch._replace(rows=inputs)
+        self._cache: Any = None
+
+    def extend(self, parents: Tensor | None, tokens: Tensor) -> Tensor:
+        decoder = self._decoder
+        if parents is not None:
+            self._encoded = self._encoded._replace(rows=self._encoded.rows[parents])
+        if self._cache is None:
+            tokens = torch.full_like(tokens, decoder.network.config.decoder_start_token_id)
+        elif parents is not None:
+            self._cache.reorder_cache(parents)
+        cache = {self._cache_name: self._cache}
+        output = decoder.run(
+            decoder._known(tokens)[:, None], self._encoded, use_cache=True, **cache
+        )
+        self._cache = output[self._cache_name]
+        return decoder.fit(output.logits[:, 0]).float()

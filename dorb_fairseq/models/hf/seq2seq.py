@@ -1,0 +1,112 @@
+"""The model as fairseq builds, trains and loads it."""
+
+import logging
+from typing import Any
+
+import torch
+from fairseq.models import FairseqEncoderDecoderModel, register_model
+from torch import Tensor
+
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.flags import check_ranges
+from dorb_fairseq.models.config import Seq2SeqConfig
+from dorb_fairseq.models.hf import lora
+from dorb_fairseq.models.hf.blueprint import Blueprint
+from dorb_fairseq.models.hf.halves import Decoder, Encoder
+from dorb_fairseq.prepared.tokenizer import TokenizerVocabulary
+from dorb_fairseq.pretrained import load_model
+
+logger = logging.getLogger(__name__)
+
+
+@register_model("hf_seq2seq", dataclass=Seq2SeqConfig)
+class Seq2Seq(FairseqEncoderDecoderModel):
+    is_pretrained = True
+
+    def __init__(self, network: Any, blueprint: Blueprint, task: Any) -> None:
+        super().__init__(Encoder(task.source_dictionary), Decoder(task.target_dictionary))
+        self.network, self.blueprint = network, blueprint
+        self.encoder.attach(network)
+        self.decoder.attach(network)
+        self.decoder.opening = tuple(task.opening_tokens)
+
+    @classmethod
+    def build_model(cls, cfg: Seq2SeqConfig, task: Any) -> "Seq2Seq":
+        _check_flags(cfg)
+        name, vocabulary = str(cfg.hf_model), getattr(task, "vocabulary", None)
+        stored = cfg.hf_blueprint if getattr(task, "is_restoring", False) else None
+        blueprint = Blueprint.from_json(stored) if stored else None
+        network = blueprint.build() if blueprint else load_model("AutoModelForSeq2SeqLM", name)
+        if not isinstance(vocabulary, TokenizerVocabulary):
+            raise DorbError(
+                f"{name} cannot read this data's vocabulary: "
+                f"run `dorb prepare` with --hf-tokenizer {name}, and use the task that it names"
+            )
+        blueprint = blueprint or Blueprint.of(name, network, task.manifest.options)
+        blueprint.check_vocabulary(vocabulary, str(task.folder))
+        _check_network(name, network, vocabulary)
+
+        model = cls(network, blueprint, task)
+        if cfg.dropout is not None:
+            _set_dropout(network, cfg.dropout)
+        if cfg.lora_rank:
+            alpha = cfg.lora_alpha or 2 * cfg.lora_rank
+            lora.add_adapters(network, cfg.lora_rank, alpha, cfg.lora_modules)
+            model.register_buffer(lora.ALPHA, torch.tensor(alpha))
+        if cfg.amp is True:
+            model._warn_of_overflow("--amp")
+        return model.train()
+
+    def forward(
+        self,
+        src_tokens: Tensor,
+        src_lengths: Tensor,
+        prev_output_tokens: Tensor,
+        wanted: Tensor | None = None,
+    ) -> tuple[Tensor, dict[str, Any]]:
+        return self.decoder(prev_output_tokens, self.encoder(src_tokens), wanted=wanted)
+
+    def upgrade_state_dict_named(self, state_dict: dict[str, Tensor], name: str) -> None:
+        fitting = dict(lora.adapted(state_dict, self.state_dict()))
+        state_dict.clear()
+        state_dict.update(fitting)
+
+    def half(self) -> "Seq2Seq":
+        self._warn_of_overflow("--fp16")
+        return super().half()
+
+    def _warn_of_overflow(self, flag: str) -> None:
+        if "t5" in self.network.config.model_type:
+            logger.warning(
+                "T5 was trained in bfloat16, and its activations overflow under %s, which gives "
+                "NaN losses or empty outputs: use --bf16 or full precision",
+                flag,
+            )
+
+
+def _check_flags(cfg: Seq2SeqConfig) -> None:
+    check_ranges(Seq2SeqConfig, cfg)
+    if not cfg.hf_model:
+        raise DorbError("--arch hf_seq2seq needs --hf-model, such as google-t5/t5-small")
+    if not cfg.lora_rank and (cfg.lora_alpha or cfg.lora_modules):
+        raise DorbError("--lora-alpha and --lora-modules have no effect without --lora-rank")
+
+
+def _check_network(name: str, network: Any, vocabulary: TokenizerVocabulary) -> None:
+    if getattr(network.config, "decoder_start_token_id", None) is None:
+        raise DorbError(f"the config of {name} has no decoder_start_token_id")
+    size = network.get_input_embeddings().num_embeddings
+    if set(range(size, len(vocabulary))) - set(vocabulary.tokenizer.all_special_ids):
+        raise DorbError(
+            f"the tokenizer of {name} has {len(vocabulary):,} tokens, and its model {size:,}: "
+            "call resize_token_embeddings and save it again"
+        )
+
+
+def _set_dropout(network: Any, rate: float) -> None:
+    for module in network.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = rate
+        for name, value in vars(module).items():
+            if name.endswith("dropout") and isinstance(value, float):
+                setattr(module, name, rate)

@@ -1,0 +1,18 @@
+"""Finds the vocabulary that a folder was prepared with."""
+
+from pathlib import Path
+
+from dorb_fairseq.prepared.manifest import Manifest
+from dorb_fairseq.prepared.pieces import MODEL_FILE, PieceVocabulary
+from dorb_fairseq.prepared.tokenizer import TOKENIZER_FOLDER, TokenizerVocabulary
+from dorb_fairseq.prepared.vocabulary import Vocabulary, dictionary_path
+from dorb_fairseq.prepared.words import WordVocabulary
+
+
+def load_vocabulary(folder: Path, manifest: Manifest) -> Vocabulary:
+    if manifest.vocabulary == WordVocabulary.kind:
+        return WordVocabulary.load(dictionary_path(folder, manifest.target_lang))
+    if manifest.vocabulary == TokenizerVocabulary.kind:
+        saved, options = folder.absolute() / TOKENIZER_FOLDER, manifest.options
+        return TokenizerVocabulary(str(saved), options["prefix"], options["spellings"])
+    return PieceVocabulary.load(folder / MODEL_FILE)

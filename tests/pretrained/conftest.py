@@ -1,0 +1,28 @@
+import functools
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from dorb_fairseq.cli import main
+from tests import tiny_seq2seq, toy
+
+
+@pytest.fixture(scope="session")
+def pretrained(tmp_path_factory):
+    """`pretrained(KIND)` has a model's `folder`, `data` in its vocabulary, and `flags` for both."""
+    root = tmp_path_factory.mktemp("pretrained")
+    for split, count in (("train", 32), ("valid", 6)):
+        rows = [{"source": s, "target": t} for s, t in toy.copy_pairs(count, seed=count)]
+        (root / f"{split}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+
+    @functools.cache
+    def make(kind):
+        folder = kind if "/" in kind else tiny_seq2seq.save(kind, root / kind)
+        data = root / f"{kind.replace('/', '-')}-data"
+        splits = f"--train {root}/train.jsonl --valid {root}/valid.jsonl --out {data}"
+        assert main(f"prepare table {splits} --hf-tokenizer {folder} --prefix hen".split()) == 0
+        flags = f"--task text_to_text --arch hf_seq2seq --hf-model {folder}"
+        return SimpleNamespace(folder=folder, data=data, flags=flags)
+
+    return make

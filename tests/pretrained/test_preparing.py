@@ -1,0 +1,107 @@
+"""`dorb prepare --hf-tokenizer`, and data without references."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dorb_fairseq.cli import main
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.prepared import read_examples
+from dorb_fairseq.prepared.tokenizer import TokenizerVocabulary
+from tests import toy
+
+
+def prepare(folder, rows, flags):
+    table = folder / "rows.jsonl"
+    table.write_text("\n".join(map(json.dumps, rows)))
+    return main(
+        f"prepare table --train {table} --valid {table} --out {folder}/data {flags}".split()
+    )
+
+
+@pytest.fixture(scope="module")
+def bytewise(pretrained):
+    return TokenizerVocabulary(str(pretrained("bart").folder))
+
+
+@given(text=st.text(st.characters(exclude_categories=["Cs", "Cc"]), max_size=20))
+def test_a_byte_level_vocabulary_spells_any_text(bytewise, text):
+    assert bytewise.decode(bytewise.encode(text)) == " ".join(text.split())
+    assert not bytewise.lost_characters(text)
+
+
+def test_special_tokens_in_a_text_do_not_end_it(bytewise):
+    ids = bytewise.ids("a </s> <pad> <s> b")
+    assert [ids.count(special) for special in (bytewise.bos, bytewise.pad, bytewise.eos)] == [
+        1,
+        0,
+        1,
+    ]
+
+
+def test_losses_are_reported_and_references_stay_raw(pretrained, tmp_path, capsys):
+    system = pretrained("t5")
+    rows = [
+        {"source": "ant bee cat dog eel fox", "target": "ant <b> {x}"},  # 8 tokens with the prefix
+        {"source": "ant <", "target": "bee"},
+    ]
+    capsys.readouterr()
+    assert (
+        prepare(tmp_path, rows, f"--hf-tokenizer {system.folder} --prefix hen --max-length 6") == 0
+    )
+    printed = capsys.readouterr().out
+    assert "train: cut 1 of its sources at --max-length 6, losing 2 tokens (15.4% of" in printed
+    assert "loses these characters, in so many inputs: '<' 2, '>' 1, '{' 1, '}' 1" in printed
+    assert next(read_examples(tmp_path / "data", "valid")).references == ["ant <b> {x}"]
+
+    _, criterion, batch = toy.build(tmp_path / "data", system.flags)
+    task, longest = criterion.task, batch["net_input"]["src_tokens"][0]
+    assert (
+        task.source_dictionary.string(longest, include_eos=True) == "▁hen ▁ant ▁bee ▁cat ▁dog </s>"
+    )
+    (typed,), _ = task.get_interactive_tokens_and_lengths([rows[0]["source"]], str)
+    assert typed.equal(longest)
+    assert prepare(tmp_path, rows, "--overwrite --vocab-size 300") == 0
+
+
+def test_flags_that_do_not_fit_are_refused(pretrained, tmp_path, capsys):
+    tokenizer = f"--hf-tokenizer {pretrained('t5').folder}"
+    for flags, message in (
+        ("--prefix hen", "needs --hf-tokenizer"),
+        (f"{tokenizer} --vocabulary words", "gives pieces"),
+        (f"{tokenizer} --prefix hen --max-length 2", "leaves no room"),
+        (f"--hf-tokenizer {tmp_path}/absent", "there is no model folder"),
+    ):
+        assert prepare(tmp_path, [{"source": "a", "target": "b"}], flags) == 1
+        assert message in capsys.readouterr().err
+
+
+def test_sources_alone_train_on_a_reward_that_reads_a_column(pretrained, tmp_path):
+    system = pretrained("t5")
+    rows = [
+        {"source": f"{word} {other}", "wish": "fox"}
+        for word in toy.WORDS
+        for other in ("ant", "bee")
+    ]
+    assert prepare(tmp_path, rows, f"--hf-tokenizer {system.folder}") == 0
+    (tmp_path / "wish.py").write_text(
+        "def wish(outputs, examples):\n"
+        "    return [o.count(e.extras['wish']) / 4 for o, e in zip(outputs, examples)]\n"
+    )
+    data, flags = tmp_path / "data", f"{system.flags} --max-output-length 4 --dropout 0"
+    wish = f"--rewards {tmp_path}/wish.py:wish"
+    for more, message in (
+        ("--criterion cross_entropy", "has no references for this --criterion"),
+        ("--criterion scst", "reward bleu needs references"),
+        (f"--criterion dorb {wish}", "pass --mle-weight 0"),
+        (f"--criterion apdc {wish}", "pass --prior none"),
+    ):
+        with pytest.raises(DorbError, match=message):
+            toy.build(data, f"{flags} {more}")
+
+    learning = "--advantage leave_one_out --samples 16 --lr 2e-2 --batch-size 16 --kl-weight 0.001"
+    rarely = "--max-update 20 --validate-interval 99 --save-interval 99"
+    toy.train(data, tmp_path / "run", f"{flags} --criterion scst {wish} {learning} {rarely}")
+    assert toy.run_log(tmp_path / "run")[-1]["scores"]["wish"] > 0.9

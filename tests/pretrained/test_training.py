@@ -1,0 +1,113 @@
+"""`--arch hf_seq2seq` under the real fairseq-train, for each task and criterion."""
+
+import json
+import logging
+
+import pytest
+import torch
+import transformers
+
+from dorb_fairseq.cli import main
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.models.hf import lora
+from tests import toy
+from tests.models.conftest import as_cnndm, as_squad, as_webnlg, name_rows
+
+SHORT = "--max-output-length 8 --max-update 2 --disable-validation"
+
+
+@pytest.mark.parametrize("criterion", ["scst", "dorb", "apdc", "mixer", "rl4nmt", "otrl"])
+@pytest.mark.parametrize("kind", ["t5", "bart", "marian", "pegasus"])
+def test_every_criterion_has_a_gradient_for_every_trained_weight(pretrained, kind, criterion):
+    system = pretrained(kind)
+    flags = f"{system.flags} --criterion {criterion} --rewards chrf --max-output-length 8"
+    model, built, batch = toy.build(system.data, flags.replace("chrf", "chrf,bleu"))
+    built.curriculum.start({"chrf": 0.0, "bleu": 0.0})
+    loss = built(model, batch)[0]
+    loss.backward()
+    assert loss.isfinite()
+    assert all(p.grad.isfinite().all() for p in model.parameters() if p.requires_grad)
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "suffix", "task", "spelled"),
+    [
+        ("webnlg", as_webnlg, "xml", "webnlg", "subject: "),
+        ("squad", as_squad, "json", "question_generation", "[answer] "),
+        ("cnndm", as_cnndm, "jsonl", "summarization", "So "),
+    ],
+)
+def test_each_text_task_trains_and_generates(
+    pretrained, tmp_path, name, write, suffix, task, spelled
+):
+    folder, raw, data = pretrained("t5").folder, tmp_path / f"all.{suffix}", tmp_path / "data"
+    raw.write_text(write(name_rows(4, seed=1)))
+    preparing = f"prepare {name} --train {raw} --valid {raw} --hf-tokenizer {folder} --out {data}"
+    assert main(preparing.split()) == 0
+    assert not json.loads((data / "manifest.json").read_text())["splits"]["train"][
+        "lost_characters"
+    ]
+
+    flags = f"--task {task} --arch hf_seq2seq --hf-model {folder} --criterion scst {SHORT}"
+    _, criterion, batch = toy.build(data, flags)
+    vocabulary, dictionary = criterion.task.vocabulary, criterion.task.source_dictionary
+    assert spelled in vocabulary.decode(dictionary.string(batch["net_input"]["src_tokens"][0]))
+    assert not (batch["target"] == dictionary.unk()).any()
+    checkpoint = toy.train(data, tmp_path / "run", flags)
+    assert len(toy.generate(data, checkpoint, f"--task {task} --max-len-b 4")) == len(batch["id"])
+
+
+def test_lora_trains_only_adapters_and_passes_to_and_from_runs_without(pretrained, tmp_path):
+    system = pretrained("flan")
+    flags = f"{system.flags} --lr 1e-2 {SHORT}"
+    plain = toy.train(system.data, tmp_path / "plain", flags)
+    more = f"--criterion scst --rewards chrf --kl-weight 0.1 --finetune-from-model {plain}"
+    adapted = toy.train(system.data, tmp_path / "lora", f"{flags} {more} --lora-rank 2")
+
+    before, state = torch.load(plain)["model"], torch.load(adapted)
+    after = state["model"]
+    frozen = {k.replace(".base_layer", ""): x for k, x in after.items() if "lora" not in k}
+    torch.testing.assert_close(frozen, dict(before), rtol=0, atol=0)
+    assert not all(x.equal(before[key]) for key, x in lora.merged(after).items())
+    kept = state["extra_state"]["dorb"]["start"]["weights"]
+    assert all(2 in weight.shape for weight in kept)
+
+    logits = []
+    for adapters in ("--lora-rank 2", "", "--lora-rank 3 --lora-alpha 5 --lora-modules q,v"):
+        model, _, batch = toy.build(system.data, f"{flags} {adapters}")
+        model.load_state_dict(dict(after))
+        logits.append(model.eval()(**batch["net_input"])[0])
+        torch.testing.assert_close(logits[-1], logits[0], rtol=0, atol=1e-4)
+
+
+def test_a_folder_in_another_vocabulary_is_refused(pretrained, copy_data):
+    t5, bart = pretrained("t5"), pretrained("bart")
+    with pytest.raises(DorbError, match=f"has another vocabulary.*--hf-tokenizer {t5.folder}"):
+        toy.build(bart.data, t5.flags)
+    with pytest.raises(DorbError, match="cannot read this data's vocabulary: run `dorb prepare`"):
+        toy.build(copy_data, f"--arch hf_seq2seq --hf-model {t5.folder}")
+
+
+def test_wrong_models_and_flags_are_refused_by_name(pretrained, tmp_path):
+    system = pretrained("t5")
+    transformers.GPT2Config().save_pretrained(tmp_path / "gpt")
+    (tmp_path / "odd").mkdir()
+    (tmp_path / "odd/config.json").write_text('{"model_type": "no_such_kind"}')
+    for flags, message in (
+        (f"--hf-model {tmp_path}/gpt", "not an encoder-decoder text model.*its type is gpt2"),
+        (f"--hf-model {tmp_path}/odd", "did not load.*no_such_kind"),
+        (f"--hf-model {tmp_path}/absent", "there is no model folder"),
+        ("--hf-model=", "needs --hf-model"),
+        ("--lora-alpha 4", "no effect without --lora-rank"),
+        ("--lora-rank 2 --lora-modules q_proj", "must be among k, o, q, v, wi, wo"),
+    ):
+        with pytest.raises(DorbError, match=message):
+            toy.build(system.data, f"{system.flags} {flags}")
+
+
+@pytest.mark.parametrize(("kind", "warns"), [("t5", True), ("bart", False)])
+def test_t5_warns_of_fp16(pretrained, tmp_path, caplog, kind, warns):
+    system = pretrained(kind)
+    with caplog.at_level(logging.WARNING):
+        toy.train(system.data, tmp_path, f"{system.flags} {SHORT} --fp16 --fp16-init-scale 1")
+    assert ("overflow under --fp16" in caplog.text) == warns
