@@ -14,6 +14,8 @@ from dorb_fairseq.rewards.ngrams import count_matches, count_ngrams
 from dorb_fairseq.rewards.tokenizer import Tokenizer
 
 _LANGUAGE_TOKENIZERS = {"zh": "zh", "ja": "ja-mecab", "ko": "ko-mecab"}
+# Characters that a tokenizer never splits a run of.
+_LETTERS = {"13a": r"[A-Za-z'\-\P{ASCII}]", "intl": r"[\p{L}\p{N}]", "none": "."}
 _PUNCTUATION = regex.compile(r"\p{P}")
 
 
@@ -78,6 +80,8 @@ def bleu_tokenizer(name: str, lowercase: bool) -> Tokenizer:
     return Tokenizer(
         lambda text: tokenize(text.rstrip()).split(),
         needs_whole=_NEEDS_WHOLE.get(name, lambda text: True),
+        letter=_LETTERS.get(name, "[A-Za-z0-9]"),
+        mark=None if name == "none" else "[.,]",
         lowercase=lowercase,
         split_han=name == "zh",
     )

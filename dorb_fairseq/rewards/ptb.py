@@ -1,8 +1,9 @@
 """Penn Treebank tokens, as the Stanford tokenizer in coco-caption gives them, without Java."""
 
-import functools
 import re
 from collections.abc import Sequence
+
+from dorb_fairseq.rewards.word_cache import cache_words
 
 # The words whose point that tokenizer keeps, found by trying words on it.
 _ABBREVIATIONS = """
@@ -29,7 +30,7 @@ def _any_of(words: str) -> str:
     return "(?:{})".format("|".join(f"{w[0]}(?i:{w[1:]})" for w in longest_first))
 
 
-_ABBREVIATION = (
+ABBREVIATION = (
     rf"(?:(?i:{_any_of(_ABBREVIATIONS)})|{_any_of(_CAPITALISED_ABBREVIATIONS)}"
     r"|[A-Za-z](?:\.[A-Za-z])*)\."
 )
@@ -42,7 +43,8 @@ _COMPOUND = rf"{_PART}(?:[-_\u2010\u2011]{_PART})*"
 _HYPHENATED = r"[A-Za-z0-9][A-Za-z0-9.,]*(?:-(?:[A-Za-z](?:\.[A-Za-z])+\.|[A-Za-z0-9]+))+"
 _SLASHED_PART = r"[A-Za-z0-9]+(?:-[A-Za-z]+){0,2}"
 _CLITIC = r"'(?i:[msd]|re|ve|ll)"
-_FUSED = r"(?i:can(?=not)|gon(?=na)|wan(?=na)|got(?=ta)|lem(?=me)|gim(?=me))"
+FUSED_WORDS = ("cannot", "gonna", "wanna", "gotta", "lemme", "gimme")  # split after three letters
+_FUSED = "(?i:{})".format("|".join(f"{word[:3]}(?={word[3:]})" for word in FUSED_WORDS))
 _INITIAL = re.compile(r"([A-Za-z])\.")
 _OPENER = re.compile(rf"\s+{_any_of(_SENTENCE_OPENERS)}(?:\s|$)")
 
@@ -59,7 +61,7 @@ _RULES = [
     rf"[A-HJ-XZn]'{_LETTER}{{2,}}",
     rf"{_LETTER}+[aeiouyAEIOUY]'[aeiouA-Z]{_LETTER}*",
     rf"{_INITIAL.pattern}(?={_OPENER.pattern})",
-    _ABBREVIATION,
+    ABBREVIATION,
     rf"(?i:{_any_of(_BEFORE_NUMBERS)})\.(?=\s?\d)",
     *(rf"{word}(?:\.(?=[,;:]))?" for word in (_WORD, _COMPOUND, _HYPHENATED)),
     rf"{_SLASHED_PART}(?:/{_SLASHED_PART}){{1,2}}",
@@ -75,8 +77,9 @@ _RULES = [
 _PATTERNS = [re.compile(rule) for rule in _RULES]
 _NEXT_TOKEN = re.compile(r"\S")
 # Where a rule can look across a space. Other texts are read word by word, from a cache.
-_NEEDS_WHOLE = re.compile(r"[\d)][ \xa0]\d|\.\s+\d|\b[A-Za-z]\.\s+[A-Z]")
-_LONGEST_WORD = 200
+# `re` finds one opening set of characters several times faster than a choice of three rules.
+_NEEDS_WHOLE = re.compile(r"[\d).](?:(?<!\.)[ \xa0]\d|(?<=\.)\s+\d|(?<=\b[A-Za-z]\.)\s+[A-Z])")
+LONGEST_WORD = 200
 
 _ENTITIES = {"&amp;": "&", "&lt;": "<", "&gt;": ">", "&quot;": '"', "&apos;": "'", "&nbsp;": " "}
 _ENTITY = re.compile("|".join(_ENTITIES))
@@ -95,16 +98,13 @@ _PUNCTUATION = frozenset(["''", "'", "``", "`", ".", "?", "!", ",", ":", ";", "-
 
 def ptb_tokens(text: str) -> list[str]:
     """The tokens in their own case. A no-break space joins the parts of `1 1/2`."""
-    if "&" in text:
-        text = _ENTITY.sub(lambda entity: _ENTITIES[entity[0]], text)
-    if not text.isascii():
-        text = _UNREADABLE.sub(" ", text).replace("’", "'").replace("\xad", "")
+    text = _clean(text)
     words = text.split()
-    if _NEEDS_WHOLE.search(text) and max(map(len, words)) <= _LONGEST_WORD:
+    if _NEEDS_WHOLE.search(text) and max(map(len, words)) <= LONGEST_WORD:
         return list(_read(text))
     # Reading a word takes time in the square of its length, so a monstrous one stays whole.
     return [
-        t for word in words for t in (_read_word(word) if len(word) <= _LONGEST_WORD else [word])
+        t for word in words for t in (_read_word(word) if len(word) <= LONGEST_WORD else [word])
     ]
 
 
@@ -119,6 +119,18 @@ def caption_words(text: str, following: str = "") -> list[str]:
     return [token.lower() for token in tokens if token not in _PUNCTUATION]
 
 
+def looks_across_spaces(text: str) -> bool:
+    return _NEEDS_WHOLE.search(_clean(text)) is not None
+
+
+def _clean(text: str) -> str:
+    if "&" in text:
+        text = _ENTITY.sub(lambda entity: _ENTITIES[entity[0]], text)
+    if not text.isascii():
+        text = _UNREADABLE.sub(" ", text).replace("’", "'").replace("\xad", "")
+    return text
+
+
 def _read(text: str) -> Sequence[str]:
     tokens, position = [], 0
     while found := _NEXT_TOKEN.search(text, position):
@@ -130,7 +142,7 @@ def _read(text: str) -> Sequence[str]:
     return tokens
 
 
-_read_word = functools.lru_cache(2**16)(_read)
+_read_word = cache_words(_read)
 
 
 def _spell(token: str, after: str) -> str:

@@ -32,10 +32,19 @@ def any_words(text: str) -> list[str]:
     return _token_pattern(english=False).findall(text.lower())
 
 
-@functools.cache
-def rouge_tokenizer(english: bool, stem: bool) -> Tokenizer:
-    find = _token_pattern(english).findall
-    return Tokenizer(find, lowercase=True, split_han=True, stem=_load_stemmer() if stem else None)
+def word_tokenizer(english: bool, stem: bool = False) -> Tokenizer:
+    any_letter = f"a-z0-9{_NON_LATIN_LETTER}" if english else _LETTER
+    return Tokenizer(
+        _token_pattern(english).findall,
+        letter="[a-z0-9]" if english else _LETTER,
+        separator=rf"[^{any_letter}\p{{M}}{UNSEGMENTED_CHARACTER}]",
+        lowercase=True,
+        split_han=True,
+        stem=_load_stemmer() if stem else None,
+    )
+
+
+_shared_tokenizer = functools.cache(word_tokenizer)
 
 
 def _load_stemmer() -> Callable[[str], str]:
@@ -49,7 +58,7 @@ class _Rouge(MeanReward):
     def __init__(self, lang: str, *, stem: bool = False) -> None:
         if stem and lang != "en":
             raise DorbError(f"Porter's stemmer is for English, not for {lang}")
-        self._tokenizer = rouge_tokenizer(lang == "en", stem)
+        self._tokenizer = _shared_tokenizer(lang == "en", stem)
         self.settings = f"variant:rouge-score|stem:{'porter' if stem else 'no'}"
 
     def _encode(
@@ -57,8 +66,11 @@ class _Rouge(MeanReward):
     ) -> tuple[Batch, np.ndarray, np.ndarray]:
         """With where each line starts, and each text's first line. Every ROUGE can share this."""
         texts, groups, references = group_by_references(hypotheses, examples)
-        tokens, line_starts = self._tokenizer("\n".join(texts).split("\n"))
-        first_lines = np.cumsum([0, *(text.count("\n") + 1 for text in texts)])
+        lines, first_lines = texts, np.arange(len(texts) + 1)
+        if "\n" in "".join(texts):
+            lines = "\n".join(texts).split("\n")
+            first_lines = np.cumsum([0, *(text.count("\n") + 1 for text in texts)])
+        tokens, line_starts = self._tokenizer(lines)
         return Batch(tokens, line_starts[first_lines], groups, references), line_starts, first_lines
 
 

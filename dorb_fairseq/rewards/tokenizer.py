@@ -1,18 +1,23 @@
-"""Turns texts into token ids, tokenising each distinct word only once."""
+"""Turns texts into token ids. Only the distinct words that are not plain reach Python."""
 
-import functools
 import itertools
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 import numpy as np
 
-from dorb_fairseq.rewards.words import index_words
-
-_CACHED_WORDS = 2**16
-_LONGEST_CACHED_WORD = 64
+from dorb_fairseq.rewards.word_cache import cache_words
+from dorb_fairseq.rewards.words import (
+    Spans,
+    bounds_of,
+    character_kinds,
+    code_points,
+    find_words,
+    hash_words,
+    number_words,
+    spans_of,
+)
 
 Encoded = tuple[np.ndarray, np.ndarray]
 _shared: ContextVar[dict[Hashable, Encoded]] = ContextVar("shared tokens")
@@ -29,10 +34,15 @@ def sharing_tokens() -> Iterator[None]:
 
 
 class Tokenizer:
-    """Gives the tokens that `tokenize` would, as ids that hold for one call.
+    """Gives the tokens that `tokenize` would, as numbers.
 
     A text goes to `tokenize` whole if `needs_whole` says so. In any other, a word's tokens must
-    not depend on its neighbours, and a word of ASCII letters and digits must be one token.
+    not depend on its neighbours.
+
+    Three patterns for one character spare most words the call. A word of `letter`s is plain: it
+    must be one token as it stands. A `mark` that ends such a word must read as it would after a
+    space. A `separator` must read as a space.
+
     With `split_han` a Han character counts as a word, so that Chinese repeats too.
     `stem` then replaces every token.
     """
@@ -42,58 +52,95 @@ class Tokenizer:
         tokenize: Callable[[str], Sequence[str]],
         *,
         needs_whole: Callable[[str], bool] | None = None,
+        letter: str = "[A-Za-z0-9]",
+        mark: str | None = None,
+        separator: str | None = None,
         lowercase: bool = False,
         split_han: bool = False,
         stem: Callable[[str], str] | None = None,
     ) -> None:
-        self._stem = stem and functools.lru_cache(_CACHED_WORDS)(stem)
         self._tokenize = tokenize
+        self._tokenize_cached = cache_words(self._tokenize_word)
         self._needs_whole = needs_whole
+        self._kinds = character_kinds(letter, mark, separator)
         self._lowercase = lowercase
         self._split_han = split_han
-        self._tokenize_cached = functools.lru_cache(_CACHED_WORDS)(self._tokenize_in_context)
+        self._stem = stem and cache_words(stem)
 
     def __call__(self, texts: Sequence[str]) -> Encoded:
-        """The ids of all texts end to end [T], from 0, and where each text starts [texts + 1]."""
+        """The ids of all texts end to end [T], and where each text starts [texts + 1].
+
+        Ids count from 0, and hold for this call only.
+        """
         shared = _shared.get(None)
         if shared is None:
-            return self._encode(texts)
+            return self._ids(texts)
         key = (self, *texts)
         if key not in shared:
-            shared[key] = self._encode(texts)
+            shared[key] = self._ids(texts)
         return shared[key]
 
-    def _encode(self, texts: Sequence[str]) -> Encoded:
-        texts = [text.lower() for text in texts] if self._lowercase else list(texts)
+    def hashes(self, texts: Sequence[str]) -> Encoded:
+        """The same with 64-bit hashes for ids, which hold across calls and processes."""
+        spellings, tokens, starts = self._split(texts)
+        return hash_words(spellings)[tokens], starts
+
+    def _ids(self, texts: Sequence[str]) -> Encoded:
+        spellings, tokens, starts = self._split(texts)
+        return number_words(spellings)[0][tokens], starts
+
+    def _split(self, texts: Sequence[str]) -> tuple[Spans, np.ndarray, np.ndarray]:
+        """Spellings, which may repeat; each token's among them [T]; and where texts start."""
+        texts = list(map(str.lower, texts) if self._lowercase else texts)
         whole = np.flatnonzero(list(map(self._needs_whole, texts)) if self._needs_whole else [])
         whole_tokens = [self._tokenize(texts[index]) for index in whole]
         for index in whole:
             texts[index] = "x"  # One word, which then stands for all the text's tokens.
-        distinct, words, first_words = index_words(texts, self._split_han)
-        words[first_words[whole]] = len(distinct) + np.arange(len(whole))
-        tokens_of = [*map(self._tokenize_word, distinct), *whole_tokens]
+        joined = " ".join(texts)
+        found, is_plain = find_words(code_points(joined), self._kinds, self._split_han)
+        first_words = np.searchsorted(found.starts, bounds_of(texts) + np.arange(len(texts) + 1))
+        words, firsts = number_words(found)
+        distinct = Spans(found.characters, found.starts[firsts], found.ends[firsts])
+        distinct, is_plain = self._spell_plain(distinct, is_plain[firsts])
+
+        # A plain word is its own spelling. Any other gives way to a list of tokens.
+        others = np.flatnonzero(~is_plain)
+        lists = [*map(self._tokenize_cached, _strings(joined, distinct, others)), *whole_tokens]
+        entries = np.arange(len(firsts))
+        entries[others] = len(firsts) + np.arange(len(others))
+        words = entries[words]
+        words[first_words[whole]] = len(firsts) + len(others) + np.arange(len(whole))
+        bounds = np.concatenate([np.arange(len(firsts)), len(firsts) + bounds_of(lists)])
+        tokens, word_starts = _expand(words, bounds)
+
+        listed = list(itertools.chain.from_iterable(lists))
         if self._stem:
-            tokens_of = [list(map(self._stem, tokens)) for tokens in tokens_of]
-        ids, word_starts = _expand(words, tokens_of)
-        return ids, word_starts[first_words]
+            strings = [*_strings(joined, distinct, np.arange(len(firsts))), *listed]
+            return spans_of(list(map(self._stem, strings))), tokens, word_starts[first_words]
+        return _concatenate(distinct, spans_of(listed)), tokens, word_starts[first_words]
+
+    def _spell_plain(self, words: Spans, is_plain: np.ndarray) -> tuple[Spans, np.ndarray]:
+        """A subclass may respell plain words in place, or find that some are not plain."""
+        return words, is_plain
 
     def _tokenize_word(self, word: str) -> Sequence[str]:
-        if word.isascii() and word.isalnum():
-            return (word,)
-        if len(word) > _LONGEST_CACHED_WORD:
-            return self._tokenize_in_context(word)
-        return self._tokenize_cached(word)
-
-    def _tokenize_in_context(self, word: str) -> Sequence[str]:
         # Between two others, since some tokenizers have rules for the ends of a text.
         return self._tokenize(f"x {word} x")[1:-1]
 
 
-def _expand(words: np.ndarray, tokens_of: Sequence[Sequence[str]]) -> tuple[np.ndarray, np.ndarray]:
-    """Replaces words [W] by their tokens' ids [T], and says where each word starts [W + 1]."""
-    vocabulary: dict[str, int] = defaultdict(itertools.count().__next__)
-    ids = np.array([vocabulary[token] for tokens in tokens_of for token in tokens], dtype=np.int32)
-    counts = np.array(list(map(len, tokens_of)), dtype=np.int64)
-    starts = np.concatenate([[0], np.cumsum(counts[words])])
-    offsets = np.cumsum(counts)[words] - starts[1:]
-    return ids[np.arange(starts[-1]) + np.repeat(offsets, counts[words])], starts
+def _strings(text: str, words: Spans, chosen: np.ndarray) -> list[str]:
+    spans = zip(words.starts[chosen].tolist(), words.ends[chosen].tolist(), strict=True)
+    return [text[start:end] for start, end in spans]
+
+
+def _concatenate(first: Spans, second: Spans) -> Spans:
+    shift = len(first.characters)
+    shifted = (second.characters, second.starts + shift, second.ends + shift)
+    return Spans(*map(np.concatenate, zip(first, shifted, strict=True)))
+
+
+def _expand(words: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Replaces each w of [W] by bounds[w] to bounds[w + 1] - 1, and says where each starts."""
+    counts = np.diff(bounds)[words]
+    starts = np.concatenate([[0], np.cumsum(counts)])
+    return np.arange(starts[-1]) + np.repeat(bounds[words] - starts[:-1], counts), starts

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.rewards import Example, cider, load_reward
+from dorb_fairseq.rewards.frequencies import Frequencies
 
 text = st.lists(st.sampled_from("aabbcde"), max_size=12).map(" ".join)
 references = st.lists(text.filter(bool), min_size=1, max_size=3)
@@ -78,3 +79,14 @@ def test_a_single_example_is_refused_rather_than_given_zero():
         load_reward("cider")(["a dog", "a cat"], [Example("", ["a dog"])] * 2)
     with pytest.raises(DorbError, match="at least two training inputs"):
         load_reward("cider").fit([["a dog"]])
+
+
+keys = st.integers(-(2**63), 2**63 - 1) | st.sampled_from([-(2**63), -(2**62), 0, 2**62, 2**63 - 1])
+
+
+@given(st.dictionaries(keys, st.integers(1, 9)), st.lists(keys))
+def test_frequencies_are_looked_up_as_in_a_dictionary(counts, others):
+    known, wanted = sorted(counts), [*counts, *others]
+    table = Frequencies(np.int64(known), np.int32([counts[key] for key in known]), 9)
+    expected = [np.log(9 / counts.get(key, 1)) for key in wanted]
+    assert table.without_singles().idf(np.int64(wanted)).tolist() == pytest.approx(expected)
