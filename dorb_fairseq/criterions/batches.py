@@ -1,23 +1,21 @@
 """Reads any task's batches: as a policy to sample from, and as text to reward."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
 import torch
-from fairseq.data import Dictionary
 from torch import Tensor
 
 from dorb_fairseq.criterions.config import ScstConfig
-from dorb_fairseq.criterions.detokenizer import build_detokenizer, real_symbols
+from dorb_fairseq.criterions.detokenizer import UNKNOWN, build_detokenizer, printed_pieces
+from dorb_fairseq.criterions.spelling import Spelling
 from dorb_fairseq.decoding.policy import Policy
 from dorb_fairseq.decoding.rules import OutputRules
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.tasks.dataset import Batch
 from dorb_fairseq.text.scripts import UNKNOWN_IN_REFERENCE
-
-UNKNOWN = "<unk>"
 
 
 class BatchReader:
@@ -40,7 +38,9 @@ class BatchReader:
         controls = [self.dictionary.index(tag) for tag in tags if tag in self.dictionary]
         controls += getattr(task, "opening_tokens", ())
         self._controls = torch.tensor([self.dictionary.bos(), *controls])
-        self._target_pieces = self._spell(self.dictionary)
+        self._target_pieces = printed_pieces(self.dictionary, tags)
+        self._spell = Spelling(self._target_pieces)
+        self._read = self.detokenize.for_tokens(self._target_pieces)
         self._fill_slots = getattr(task, "fill_slots", lambda pieces, example: pieces)
         self._as_lines = getattr(task, "as_lines", str)
 
@@ -71,23 +71,22 @@ class BatchReader:
         """Our own tasks supply raw text and every reference. Stock data is decoded."""
         if "examples" in batch:
             return batch["examples"]
-        spelling, detokenize_source = self._source_side
-        sources = _join(spelling, batch["net_input"]["src_tokens"])
+        sources = self._read_sources(batch["net_input"]["src_tokens"])
         return [
-            Example(detokenize_source(source), [reference])
+            Example(source, [reference])
             for source, reference in zip(sources, self._references(batch["target"]), strict=True)
         ]
 
     def pieces(self, tokens: Tensor) -> list[str]:
-        """Rows of target tokens as space-separated pieces, ready for `text`."""
-        return _join(self._target_pieces, tokens)
-
-    def text(self, pieces: str, example: Example) -> str:
-        """One output as plain text, with any words that it copied from its example's source."""
-        return self._as_lines(self.detokenize(self._fill_slots(pieces, example)))
+        """Rows of target tokens as space-separated pieces."""
+        return self._spell(tokens)
 
     def texts(self, tokens: Tensor, examples: Sequence[Example]) -> list[str]:
-        return [self.text(*row) for row in zip(self.pieces(tokens), examples, strict=True)]
+        """Outputs as plain text, each with any words that it copied from its example's source."""
+        if not hasattr(self._task, "fill_slots"):
+            return list(map(self._as_lines, self._read(tokens)))
+        rows = zip(self.pieces(tokens), examples, strict=True)
+        return [self._as_lines(self.detokenize(self._fill_slots(*row))) for row in rows]
 
     @cached_property
     def readable_pieces(self) -> list[str]:
@@ -130,26 +129,13 @@ class BatchReader:
         return (self._cfg.sample_max_len_a * lengths + self._cfg.sample_max_len_b).long()
 
     def _references(self, tokens: Tensor) -> list[str]:
-        texts = map(self.detokenize, self.pieces(tokens))
-        return [text.replace(UNKNOWN, UNKNOWN_IN_REFERENCE) for text in texts]
+        return [text.replace(UNKNOWN, UNKNOWN_IN_REFERENCE) for text in self._read(tokens)]
 
     @cached_property
-    def _source_side(self) -> tuple[list[str], Any]:
+    def _read_sources(self) -> Callable[[Tensor], list[str]]:
         dictionary = self._task.source_dictionary
         if dictionary == self.dictionary:
-            return self._target_pieces, self.detokenize
+            return self._read
         lang = getattr(self._task_flags, "source_lang", None) or self.lang
-        return self._spell(dictionary), build_detokenizer(
-            dictionary, self._bpe, self._tokenizer, lang
-        )
-
-    def _spell(self, dictionary: Dictionary) -> list[str]:
-        """Each token's piece, or "" for one that `fairseq-generate` does not print."""
-        real = real_symbols(dictionary)
-        silent = {dictionary[i] for i in (dictionary.bos(), dictionary.pad(), dictionary.eos())}
-        silent |= self._tags
-        return ["" if s in silent else s if s in real else UNKNOWN for s in dictionary.symbols]
-
-
-def _join(spelling: list[str], tokens: Tensor) -> list[str]:
-    return [" ".join(filter(None, map(spelling.__getitem__, row))) for row in tokens.tolist()]
+        detokenizer = build_detokenizer(dictionary, self._bpe, self._tokenizer, lang)
+        return detokenizer.for_tokens(printed_pieces(dictionary, self._tags))

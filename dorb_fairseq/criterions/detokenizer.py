@@ -3,16 +3,22 @@
 import logging
 import re
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 from fairseq.data import Dictionary, data_utils, encoders
+from fairseq.data.encoders.sentencepiece_bpe import SentencepieceBPE
 from fairseq.data.encoders.space_tokenizer import SpaceTokenizer
+from torch import Tensor
 
+from dorb_fairseq.criterions.spelling import Spelling
 from dorb_fairseq.errors import DorbError
 
 logger = logging.getLogger(__name__)
+
+UNKNOWN = "<unk>"
 
 Step = Callable[[str], str]
 
@@ -39,11 +45,39 @@ _STYLES = [
 ]
 
 
-def build_detokenizer(dictionary: Dictionary, bpe: Any, tokenizer: Any, lang: str) -> Step:
-    """A function from space-separated pieces to text.
+@dataclass(frozen=True)
+class Detokenizer:
+    """A function from space-separated pieces to text."""
 
-    Honours fairseq's `bpe` and `tokenizer`. Where they are None it reads the dictionary, and
-    refuses what that cannot settle.
+    steps: Sequence[Step]
+    concatenates: bool  # whether the first step is fairseq's own for SentencePiece
+
+    def __call__(self, pieces: str) -> str:
+        for step in self.steps:
+            pieces = step(pieces)
+        return pieces.strip()
+
+    def for_tokens(self, pieces: Sequence[str]) -> Callable[[Tensor], list[str]]:
+        """The same for rows [P, T] of indices into `pieces`."""
+        steps, separator = self.steps, " "
+        if self.concatenates:  # That step treats each piece alike, so once is enough.
+            pieces = [piece.replace(" ", "").replace("▁", " ") for piece in pieces]
+            steps, separator = [str.strip, *steps[1:]], ""
+        spell = Spelling(pieces, separator)
+
+        def read(tokens: Tensor) -> list[str]:
+            texts: Iterable[str] = spell(tokens)
+            for step in steps:
+                texts = map(step, texts)
+            return list(map(str.strip, texts))
+
+        return read
+
+
+def build_detokenizer(dictionary: Dictionary, bpe: Any, tokenizer: Any, lang: str) -> Detokenizer:
+    """Honours fairseq's `bpe` and `tokenizer`.
+
+    Where they are None it reads the dictionary, and refuses what that cannot settle.
     """
     symbols = real_symbols(dictionary)
     style = next((s for s in _STYLES if _share(symbols, s.marker) >= s.min_share), None)
@@ -68,13 +102,8 @@ def build_detokenizer(dictionary: Dictionary, bpe: Any, tokenizer: Any, lang: st
         tokenizer = _guess_tokenizer(symbols, lang)
     if tokenizer is not None:
         steps.append(tokenizer.decode)
-
-    def detokenize(pieces: str) -> str:
-        for step in steps:
-            pieces = step(pieces)
-        return pieces.strip()
-
-    return detokenize
+    concatenates = style is _SENTENCEPIECE if bpe is None else type(bpe) is SentencepieceBPE
+    return Detokenizer(steps, concatenates)
 
 
 def _guess_tokenizer(symbols: dict[str, int], lang: str) -> Any:
@@ -91,6 +120,14 @@ def real_symbols(dictionary: Dictionary) -> dict[str, int]:
     """Counts by symbol, less the special ones and those that pad the dictionary's size."""
     entries = list(zip(dictionary.symbols, dictionary.count, strict=True))[dictionary.nspecial :]
     return {s: count for s, count in entries if s != "<mask>" and not s.startswith("madeupword")}
+
+
+def printed_pieces(dictionary: Dictionary, tags: Collection[str]) -> list[str]:
+    """Each token's piece, or "" for one that `fairseq-generate` does not print."""
+    real = real_symbols(dictionary)
+    silent = {dictionary[i] for i in (dictionary.bos(), dictionary.pad(), dictionary.eos())}
+    silent.update(tags)
+    return ["" if s in silent else s if s in real else UNKNOWN for s in dictionary.symbols]
 
 
 def _share(symbols: dict[str, int], marker: str) -> float:

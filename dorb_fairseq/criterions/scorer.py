@@ -13,6 +13,7 @@ from dorb_fairseq.decoding.policy import Outputs
 from dorb_fairseq.example import Example
 from dorb_fairseq.rewards import Reward
 from dorb_fairseq.rewards.base import ratio
+from dorb_fairseq.rewards.words import Spans, number_words
 
 
 @dataclass
@@ -32,15 +33,14 @@ class Scorer:
         # A user's reward may be a network, and must behave as it does in validation.
         no_autocast = torch.autocast(outputs.tokens.device.type, enabled=False)
         with self.stopwatch("rewards"), torch.no_grad(), no_autocast:
-            distinct: dict[tuple[int, str], int] = {}
-            keys = zip(outputs.inputs.tolist(), self.reader.pieces(outputs.tokens), strict=True)
-            places = [distinct.setdefault(key, len(distinct)) for key in keys]
-            texts = [self.reader.text(pieces, self.examples[row]) for row, pieces in distinct]
-            examples = [self.examples[row] for row, _ in distinct]
-            total = torch.zeros(len(texts))
+            inputs, tokens = outputs.inputs.cpu().numpy(), outputs.tokens.cpu().numpy()
+            places, firsts = _number_rows(inputs, tokens)
+            examples = list(map(self.examples.__getitem__, inputs[firsts].tolist()))
+            texts = self.reader.texts(torch.from_numpy(tokens[firsts]), examples)
+            total = np.zeros(len(texts))
             for reward, weight in self.rewards.items():
-                total += weight * torch.tensor(self._score(reward, texts, examples))
-            return total[places].to(outputs.tokens.device)
+                total += weight * np.array(self._score(reward, texts, examples))
+            return torch.from_numpy(total[places].astype(np.float32)).to(outputs.tokens.device)
 
     def _score(self, reward: Reward, texts: list[str], examples: list[Example]) -> list[float]:
         from dorb_fairseq.rewards.bleu import Bleu  # rewards are imported on use
@@ -48,6 +48,13 @@ class Scorer:
         if self.adds_one_to_bleu and isinstance(reward, Bleu):
             return _add_one_bleu(reward.statistics(texts, examples)).tolist()
         return reward(texts, examples)
+
+
+def _number_rows(inputs: np.ndarray, tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Gives an input's equal outputs one number [P], and says where each number first occurs."""
+    rows = np.concatenate([inputs[:, None], tokens], axis=1, dtype=np.int32)
+    bounds = np.arange(len(rows) + 1) * rows.shape[1]
+    return number_words(Spans(rows.ravel(), bounds[:-1], bounds[1:]))
 
 
 def _add_one_bleu(statistics: np.ndarray) -> np.ndarray:
