@@ -9,6 +9,7 @@ import numba
 import numpy as np
 
 ORDER = 4
+_FEW_KEYS = 256
 
 
 class Bags(NamedTuple):
@@ -33,12 +34,28 @@ def count_bags(codes: np.ndarray, starts: np.ndarray, firsts: np.ndarray) -> Bag
                     keys[end] = digest & -ORDER | n
                     end += 1
         last = bounds[bag] - 1
-        for key in np.sort(keys[bounds[bag] : end]):
+        for key in _sorted(keys[bounds[bag] : end]):
             last += last < bounds[bag] or key != keys[last]
             keys[last] = key
             counts[last] += 1
         bounds[bag + 1] = last + 1
     return Bags(keys[: bounds[-1]], counts[: bounds[-1]], bounds)
+
+
+@numba.njit(cache=True, nogil=True)
+def _sorted(keys: np.ndarray) -> np.ndarray:
+    """For a sentence's few keys, counting the smaller ones beats quicksort: it has no branches."""
+    if len(keys) > _FEW_KEYS:
+        return np.sort(keys)
+    result = np.empty_like(keys)
+    repeats = np.zeros(len(keys), dtype=np.int32)
+    for key in keys:
+        smaller = 0
+        for index in range(len(keys)):
+            smaller += keys[index] < key
+        result[smaller + repeats[smaller]] = key
+        repeats[smaller] += 1
+    return result
 
 
 @numba.njit(cache=True, nogil=True)

@@ -1,12 +1,14 @@
 """coco-caption's words for many texts at once, sparing most words the Penn Treebank's rules."""
 
 import re
+import string
 from collections.abc import Sequence
 
 import numpy as np
 
 from dorb_fairseq.rewards.ptb import (
-    ABBREVIATION,
+    ABBREVIATIONS,
+    CAPITALISED_ABBREVIATIONS,
     FUSED_WORDS,
     LONGEST_WORD,
     caption_words,
@@ -15,13 +17,20 @@ from dorb_fairseq.rewards.ptb import (
 from dorb_fairseq.rewards.tokenizer import Tokenizer
 from dorb_fairseq.rewards.words import Spans, code_points, hash_words, spans_of
 
-_LETTER = "[A-Za-zÀ-ÖØ-öø-ÿ]"
+_LATIN_1 = "A-Za-zÀ-ÖØ-öø-ÿ"
+_LETTER, _ALNUM = f"[{_LATIN_1}]", f"[{_LATIN_1}0-9]"
 _LOWER_CASE = code_points("".join(map(chr, range(256))).lower())
-# One token but for a last point or comma: letters joined by hyphens, or by points.
+_ENDINGS = ".,;:!?"
+# One token but for its ending: letters and digits, joined by hyphens or else by points.
 _SIMPLE_WORD = re.compile(
-    rf"(?!(?i:{'|'.join(FUSED_WORDS)})|{ABBREVIATION})"
-    rf"{_LETTER}+(?:(?:-{_LETTER}+)+|(?:\.{_LETTER}+)+)?[.,]?"
+    rf"(?!(?i:{'|'.join(FUSED_WORDS)})){_LETTER}{_ALNUM}*"
+    rf"(?:(?:-{_ALNUM}+)+|(?:[.!?]{_LETTER}{_ALNUM}*)+)?[{_ENDINGS}]?"
 )
+# A point after one of these may belong to the word.
+_BEFORE_POINT = {
+    word.partition(".")[0].lower()
+    for word in [*ABBREVIATIONS.split(), *CAPITALISED_ABBREVIATIONS.split(), *string.ascii_letters]
+}
 
 
 class CaptionTokenizer(Tokenizer):
@@ -35,8 +44,10 @@ class CaptionTokenizer(Tokenizer):
         return words, is_plain & ~np.isin(hash_words(words), self._fused)
 
     def _tokenize_word(self, word: str) -> Sequence[str]:
-        if len(word) <= LONGEST_WORD and _SIMPLE_WORD.fullmatch(word):
-            return (word.rstrip(".,").lower(),)
+        lower = word.lower()
+        is_abbreviated = lower.partition(".")[0] in _BEFORE_POINT
+        if not is_abbreviated and len(word) <= LONGEST_WORD and _SIMPLE_WORD.fullmatch(word):
+            return (lower.rstrip(_ENDINGS),)
         return _read(word)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dorb_fairseq.rewards.word_cache import cache_words
 
 # The words whose point that tokenizer keeps, found by trying words on it.
-_ABBREVIATIONS = """
+ABBREVIATIONS = """
     adj adm adv al ala alex apr ariz assn asst atty attys aug ave bancorp bhd bldg blvd brig bros
     calif capt cf cie cmdr co col colo comdr conn corp cos cpl ct dak dec dept det dr drs ed.d elec
     ens esq est etc ext feb fla fri ft ga gen gov govs hon inc ind insp intl invt jan jos jr jul jun
@@ -15,7 +15,7 @@ _ABBREVIATIONS = """
     ptes pty ptys pvt rd rep reps rev rt sen sens sep sept seq sfc sgt spc sq sr st ste supt supts
     sys tel tenn thu thurs treas tue tues univ va vs vt wed wis wisc wm wyo
 """
-_CAPITALISED_ABBREVIATIONS = "Ark Az Del Ill La Mass Miss Ore Pa Tex Wash"
+CAPITALISED_ABBREVIATIONS = "Ark Az Del Ill La Mass Miss Ore Pa Tex Wash"
 _BEFORE_NUMBERS = "art ca fig figs no nos op pp prop"
 _SENTENCE_OPENERS = """
     A About According Additionally After An As At But Earlier He Her Here However If In It Last Many
@@ -30,8 +30,8 @@ def _any_of(words: str) -> str:
     return "(?:{})".format("|".join(f"{w[0]}(?i:{w[1:]})" for w in longest_first))
 
 
-ABBREVIATION = (
-    rf"(?:(?i:{_any_of(_ABBREVIATIONS)})|{_any_of(_CAPITALISED_ABBREVIATIONS)}"
+_ABBREVIATION = (
+    rf"(?:(?i:{_any_of(ABBREVIATIONS)})|{_any_of(CAPITALISED_ABBREVIATIONS)}"
     r"|[A-Za-z](?:\.[A-Za-z])*)\."
 )
 
@@ -61,7 +61,7 @@ _RULES = [
     rf"[A-HJ-XZn]'{_LETTER}{{2,}}",
     rf"{_LETTER}+[aeiouyAEIOUY]'[aeiouA-Z]{_LETTER}*",
     rf"{_INITIAL.pattern}(?={_OPENER.pattern})",
-    ABBREVIATION,
+    _ABBREVIATION,
     rf"(?i:{_any_of(_BEFORE_NUMBERS)})\.(?=\s?\d)",
     *(rf"{word}(?:\.(?=[,;:]))?" for word in (_WORD, _COMPOUND, _HYPHENATED)),
     rf"{_SLASHED_PART}(?:/{_SLASHED_PART}){{1,2}}",
@@ -135,8 +135,8 @@ def _read(text: str) -> Sequence[str]:
     tokens, position = [], 0
     while found := _NEXT_TOKEN.search(text, position):
         start = found.start()
-        matches = (match for pattern in _PATTERNS if (match := pattern.match(text, start)))
-        longest = max(matches, key=lambda match: match.end())
+        matches = [match for pattern in _PATTERNS if (match := pattern.match(text, start))]
+        longest = max(matches, key=re.Match.end)
         position = longest.end(longest.lastindex or 0)
         tokens.append(_spell(text[start:position], after=text[position : position + 1]))
     return tokens

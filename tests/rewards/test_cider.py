@@ -30,6 +30,14 @@ def test_unfitted_it_equals_pycocoevalcap(batch):
     assert scores == pytest.approx(peer_scores(hypotheses, sets), abs=1e-9)
 
 
+def test_long_texts_equal_pycocoevalcap_too():
+    rng = np.random.default_rng(0)
+    texts = [" ".join(rng.choice(list("abcdef"), 100)) for _ in range(6)]
+    hypotheses, sets = texts[:3], [[text] for text in texts[3:]]
+    scores = load_reward("cider")(hypotheses, [Example("", texts) for texts in sets])
+    assert scores == pytest.approx(peer_scores(hypotheses, sets), abs=1e-9)
+
+
 def test_inputs_with_equal_references_each_count_but_rollouts_do_not():
     sets = [*TRAINING, TRAINING[0]]
     hypotheses = ["a man rides", "a dog runs", "two cats", "a horse"]

@@ -11,7 +11,7 @@ from dorb_fairseq.rewards.caption_tokenizer import CaptionTokenizer
 from dorb_fairseq.rewards.rouge import _token_pattern, word_tokenizer
 
 FRAGMENTS = [
-    *"aAbK5.,..,--'’\"&;)/_     \n\xa0\xadßÿÉİıſΣσж½²\u0301\u200b中。กあ한😀𝐀",
+    *"aAbK5.,..,--'’\"&;:!?)/_     \n\xa0\xadßÿÉİıſΣσж½²\u0301\u200b中。กあ한😀𝐀",
     *["can", "not", "Cannot", "GONNA", "gimme", "Mass", "mass", "etc", "Ph", "No", "U.S", "anti"],
     *["The", "n't", "'s", "&nbsp;", "&amp;", "1/2", ". The ", " 1 1/2", "e" * 110],
 ]
