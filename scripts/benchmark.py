@@ -3,16 +3,12 @@
     python scripts/benchmark.py ../shared/baseline
 
 The folder holds `plain_steps.py` and `multi30k/`. An update is a forward and a backward pass, with
-BLEU as the reward, no dropout and no prior. Peak memory is that of real `fairseq-train` runs.
+BLEU as the reward, no dropout and no prior.
 """
 
 import argparse
 import json
-import os
 import statistics
-import subprocess
-import sys
-import tempfile
 import time
 from argparse import Namespace
 from collections.abc import Callable
@@ -26,11 +22,6 @@ import dorb_fairseq
 from dorb_fairseq.user_code import load_object
 
 Step = Callable[[dict[str, Any]], None]
-
-MODEL_FLAGS = (
-    "encoder_layers", "encoder_embed_dim", "encoder_ffn_embed_dim", "encoder_attention_heads",
-    "decoder_layers", "decoder_embed_dim", "decoder_ffn_embed_dim", "decoder_attention_heads",
-)  # fmt: skip
 
 
 def spread_batches(dataset: Any, size: int, count: int) -> list[dict[str, Any]]:
@@ -68,26 +59,6 @@ def median_seconds(
     return {name: statistics.median(times) for name, times in seconds.items()}
 
 
-def peak_megabytes(folder: Path, model_cfg: Any, batch_size: int, criterion: str) -> float:
-    """The peak resident memory of 30 updates of `fairseq-train`."""
-    with tempfile.TemporaryDirectory() as save_dir:
-        command = [
-            *(sys.executable, "-m", "fairseq_cli.train", str(folder / "data-bin")),
-            *("--user-dir", "dorb_fairseq", "--criterion", criterion, "--arch", "transformer"),
-            *(f"--{name.replace('_', '-')}={getattr(model_cfg, name)}" for name in MODEL_FLAGS),
-            *("--share-all-embeddings", f"--finetune-from-model={folder / 'checkpoint.pt'}"),
-            *("--optimizer=adam", "--lr=5e-5", f"--batch-size={batch_size}", "--max-update=30"),
-            *("--num-workers=0", "--no-save", "--disable-validation", f"--save-dir={save_dir}"),
-        ]
-        with tempfile.TemporaryFile("w+") as log:
-            process = subprocess.Popen(command, stdout=log, stderr=log)
-            _, status, usage = os.wait4(process.pid, 0)
-            if status:
-                log.seek(0)
-                sys.exit(log.read())
-    return usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("baseline", nargs="?", type=Path, default=Path("../shared/baseline"))
@@ -95,7 +66,7 @@ def main() -> None:
     parser.add_argument("--batches", type=int, default=7)
     parser.add_argument("--repeats", type=int, default=1, help="passes over the batches")
     parser.add_argument("--rollouts", type=int, default=4)
-    parser.add_argument("--no-memory", action="store_true", help="time only")
+    parser.add_argument("--checkpoint", type=Path, help="another Transformer for the same data")
     args = parser.parse_args()
     if not (args.baseline / "plain_steps.py").is_file():
         parser.error(f"{args.baseline} holds no plain_steps.py")
@@ -104,15 +75,10 @@ def main() -> None:
     torch.manual_seed(1)
     folder = args.baseline / "multi30k"
     results: dict[str, Any] = {"threads": torch.get_num_threads(), "torch": torch.__version__}
-    (model,), cfg, task = checkpoint_utils.load_model_ensemble_and_task(
-        [str(folder / "checkpoint.pt")], {"data": str(folder / "data-bin"), "dropout": 0.0}
+    (model,), _, task = checkpoint_utils.load_model_ensemble_and_task(
+        [str(args.checkpoint or folder / "checkpoint.pt")],
+        {"data": str(folder / "data-bin"), "dropout": 0.0},
     )
-    if not args.no_memory:  # first, as a child's peak starts from its parent's size
-        results["peak_megabytes"] = {
-            criterion: round(peak_megabytes(folder, cfg.model, args.batch, criterion))
-            for criterion in ("label_smoothed_cross_entropy", "dorb", "apdc")
-        }
-
     task.load_dataset("valid")
     batches = spread_batches(task.dataset("valid"), args.batch, args.batches)
     if torch.cuda.is_available():
@@ -125,17 +91,22 @@ def main() -> None:
         "scst plain": plain.scst,
         "scst generic": our_step(task, model, criterion="scst", sampler="generic"),
         "scst tuned": our_step(task, model, criterion="scst"),
+    }
+    # The quick ones get more passes, and a loop of their own: the others leave the caches cold.
+    seconds = median_seconds(steps, model, batches * 5 * args.repeats, batches[0])
+    steps = {
         "rollouts plain": plain.apg,
         "rollouts generic": our_step(task, model, sampler="generic", **rollout),
         "rollouts tuned": our_step(task, model, **rollout),
     }
-    seconds = median_seconds(steps, model, batches * args.repeats, batches[0])
+    seconds |= median_seconds(steps, model, batches * args.repeats, batches[0])
     results["seconds"] = {name: round(time, 3) for name, time in seconds.items()}
     results["speed_up"] = {
         f"{update} {path}": round(seconds[f"{update} plain"] / seconds[f"{update} {path}"], 2)
         for update in ("scst", "rollouts")
         for path in ("generic", "tuned")
     }
+    results["scst_in_mle_updates"] = round(seconds["scst tuned"] / seconds["mle"], 2)
     print(json.dumps(results, indent=2))
 
 

@@ -60,6 +60,7 @@ ROWS = {
     "wmt": "mixer rl4nmt apg apg_pdc rl4nmt_pdc apg_apdc",
     "captioning": "scst mixer otrl scst_apdc apg apg_pdc apg_apdc apg_apdc_meteor",
     "summarization": "mixer otrl apg apg_pdc apg_apdc",
+    "pretrained": "dorb",
 }
 
 

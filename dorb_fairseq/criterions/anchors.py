@@ -30,7 +30,7 @@ class Anchors:
         steps = self._targets.size(1)
         weights = stretch(weights, self._real.sum(1), self._target_lengths, steps)
         weights = weights.unflatten(0, (-1, self._count)).mean(1)[reading.steps]
-        return (weights * self._prior.divergence(reading.log_probs, reading.tokens)).sum()
+        return (weights * self._prior.divergence(reading.scores, reading.tokens)).sum()
 
     def prior_on_sample(self, log_probs: Tensor, weights: Tensor) -> Tensor:
         """The same for step t of the sample and token t of the reference, while both last."""

@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 class PriorSource:
     def __init__(self, cfg: ScstConfig, reader: BatchReader) -> None:
         self._cfg, self._reader = cfg, reader
-        self._embeddings: Tensor | None = None  # [V, D], on the CPU
+        self._embeddings: Tensor | None = None  # [V, D]
         self._prior: EmbeddingPrior | None = None
 
     def get(self, model: Any) -> EmbeddingPrior:
@@ -26,6 +26,7 @@ class PriorSource:
             if self._embeddings is None:
                 self._embeddings = self._read_embeddings(model)
             self._prior = self._build(self._embeddings.to(next(model.parameters()).device))
+            self._embeddings = self._prior.vectors  # one table is enough
         return self._prior
 
     def state_dict(self) -> dict[str, Any]:

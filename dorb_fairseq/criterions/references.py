@@ -16,7 +16,7 @@ Sums = dict[str, Any]  # numbers that add up across batches and processes
 class Reading(NamedTuple):
     steps: Tensor  # [B, S], true at the N tokens that count
     tokens: Tensor  # [N]
-    log_probs: Tensor  # [N, V]
+    scores: Tensor  # [N, V]
     losses: Tensor  # [N], as in fairseq's `label_smoothed_cross_entropy`
     sums: Sums
 
@@ -26,11 +26,14 @@ class Reading(NamedTuple):
         return self.losses[in_prefix[self.steps]].sum()
 
 
-def read_references(cfg: ScstConfig, model: Any, batch: Batch, pad: int) -> Reading:
+def read_references(
+    cfg: ScstConfig, model: Any, batch: Batch, pad: int, trains_losses: bool = True
+) -> Reading:
     steps = batch["target"] != pad
     steps[:, : cfg.ignore_prefix_size] = False
     tokens = batch["target"][steps]
-    log_probs = next_token_scores(model, batch["net_input"], steps).log_softmax(-1)
+    scores = next_token_scores(model, batch["net_input"], steps)
+    log_probs = (scores if trains_losses else scores.detach()).log_softmax(-1)
     losses, nll = label_smoothed_nll_loss(log_probs, tokens, cfg.label_smoothing, reduce=False)
     # The model's own addition, such as a coverage loss. It comes summed over the batch.
     if (penalty := getattr(model.decoder, "penalty", None)) is not None:
@@ -38,7 +41,7 @@ def read_references(cfg: ScstConfig, model: Any, batch: Batch, pad: int) -> Read
     sums = {"nll_loss": nll.detach().sum()}
     if cfg.report_accuracy:
         sums |= {"n_correct": (log_probs.argmax(-1) == tokens).sum(), "total": len(tokens)}
-    return Reading(steps, tokens, log_probs, losses, sums)
+    return Reading(steps, tokens, scores, losses, sums)
 
 
 def prefix_lengths(cfg: ScstConfig, references: Tensor, pad: int, updates: int) -> Tensor:

@@ -92,10 +92,12 @@ class Update:
             sums["start_kl"] = divergence
 
         prior_on_reference = cfg.prior != "none" and cfg.prior_context == "reference"
-        if cfg.mle_weight or cfg.mixer_step or prior_on_reference:
-            reading = read_references(cfg, model, batch, pad)
-            loss = loss + cfg.mle_weight * reading.losses.sum()
+        learns_references = bool(cfg.mle_weight or cfg.mixer_step)
+        if learns_references or prior_on_reference:
+            reading = read_references(cfg, model, batch, pad, learns_references)
             sums |= reading.sums
+        if cfg.mle_weight:
+            loss = loss + cfg.mle_weight * reading.losses.sum()
         if cfg.mixer_step:
             loss = loss + (1 - cfg.mle_weight) * reading.prefix_loss(given)
             sums["prefix_len"] = given.sum() * sample_count(cfg)

@@ -18,7 +18,7 @@ _compiled = numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract", 
 def pick_tokens(scores: Tensor, nodes: Tensor, noise: Tensor) -> Tensor:
     """Picks a token [P] for each walk, by the inverse CDF of its node's `scores` [N, V]."""
     probabilities = scores.softmax(-1)
-    if scores.is_cpu:
+    if can_compile(scores):
         return torch.from_numpy(_pick(probabilities.numpy(), nodes.numpy(), noise.numpy()))
     return pick_with_torch(probabilities, nodes, noise)
 

@@ -5,33 +5,44 @@ The parts are the model's own modules, and apply no dropout. D is a head's width
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from dorb_fairseq.decoding.grid import Grid
 
 Transform = Callable[[Tensor], Tensor]
 
 
-class Attention(NamedTuple):
-    query: Transform
-    key: Transform
-    value: Transform
-    out: Transform
-    heads: int
-    scale: float
+def joined(*layers: Any) -> Transform:
+    """Linear layers that read the same input, as one product. Small steps are mostly overhead."""
+    if any(type(layer) is not nn.Linear for layer in layers):  # LoRA's, for one
+        return layers[0] if len(layers) == 1 else lambda x: torch.cat([f(x) for f in layers], -1)
+    if len(layers) == 1:
+        return partial(F.linear, weight=layers[0].weight, bias=layers[0].bias)
+    biases = [layer.bias for layer in layers]
+    bias = None if biases[0] is None else torch.cat(biases)
+    return partial(F.linear, weight=torch.cat([layer.weight for layer in layers]), bias=bias)
 
-    def queries(self, x: Tensor) -> Tensor:
-        """[..., C] to [..., H, D]."""
-        return self.query(x).unflatten(-1, (self.heads, -1))
 
-    def keys_and_values(self, x: Tensor) -> Tensor:
-        """[..., C] to [..., 2, H, D]."""
-        return torch.stack([self.key(x), self.value(x)], dim=-2).unflatten(-1, (self.heads, -1))
+class Attention:
+    def __init__(self, projections: Sequence[Any], heads: int, scale: float, of_self: bool) -> None:
+        """`projections` make the queries, keys, values and output."""
+        *inputs, out = projections
+        self._own = joined(*inputs) if of_self else joined(inputs[0])
+        self._other, self.out = inputs[1:], joined(out)
+        self._parts, self._heads, self.scale = 3 if of_self else 1, heads, scale
+
+    def project(self, x: Tensor) -> Tensor:
+        """[N, C] to queries [N, 1, H, D], or in self-attention to those, keys and values."""
+        return self._own(x).view(x.size(0), self._parts, self._heads, -1)
+
+    def remember(self, source: Tensor) -> Tensor:
+        """[B, S, C] to keys and values [B, S, 2, H, D]."""
+        return joined(*self._other)(source).unflatten(-1, (2, self._heads, -1))
 
     def mix(self, queries: Tensor, memory: Tensor, mask: Tensor) -> Tensor:
         """Fused attention of `queries` [B, T, H, D] over `memory` [B, S, 2, H, D]."""
@@ -51,14 +62,14 @@ class Layer(NamedTuple):
 
     def __call__(self, x: Tensor, read_prefix: Transform, read_source: Transform) -> Tensor:
         """The two readers turn [N, C] into what each head found, [N, H, D]."""
-        blocks = (
-            lambda x: self.prefix.out(read_prefix(x).flatten(1)),
-            lambda x: self.source.out(read_source(x).flatten(1)),
-            self.feed_forward,
-        )
-        for block, norm in zip(blocks, self.norms, strict=True):
-            x = x + block(norm(x)) if self.is_pre_norm else norm(x + block(x))
-        return x
+        first, second, third = self.norms
+        if self.is_pre_norm:
+            x = x + self.prefix.out(read_prefix(first(x)).flatten(1))
+            x = x + self.source.out(read_source(second(x)).flatten(1))
+            return x + self.feed_forward(third(x))
+        x = first(x + self.prefix.out(read_prefix(x).flatten(1)))
+        x = second(x + self.source.out(read_source(x).flatten(1)))
+        return third(x + self.feed_forward(x))
 
 
 @dataclass
@@ -77,25 +88,28 @@ class Layout:
     @cached_property
     def source_memories(self) -> list[Tensor]:
         """Each layer's keys and values [B, S, 2, H, D], which all outputs of an input share."""
-        return [layer.source.keys_and_values(self.source) for layer in self.layers]
+        return [layer.source.remember(self.source) for layer in self.layers]
 
     def read_source(self, grid: Grid, index: int, x: Tensor) -> Tensor:
         """Layer `index`'s attention for the N rows of a `grid` over the inputs."""
         attention, mask = self.layers[index].source, ~self.padding[:, None, None]
-        queries = grid.spread(attention.queries(x))
+        queries = grid.spread(attention.project(x)[:, 0])
         return grid.collect(attention.mix(queries, self.source_memories[index], mask))
 
 
 def standard_layer(layer: Any, is_pre_norm: bool) -> Layer:
     """BART and Marian in transformers have kept the names that fairseq gave a layer's parts."""
 
-    def attention(x: Any) -> Attention:
-        return Attention(x.q_proj, x.k_proj, x.v_proj, x.out_proj, x.num_heads, x.head_dim**-0.5)
+    def attention(x: Any, of_self: bool) -> Attention:
+        projections = (x.q_proj, x.k_proj, x.v_proj, x.out_proj)
+        return Attention(projections, x.num_heads, x.head_dim**-0.5, of_self)
 
+    widen, activate, narrow = joined(layer.fc1), layer.activation_fn, joined(layer.fc2)
+    norms = (layer.self_attn_layer_norm, layer.encoder_attn_layer_norm, layer.final_layer_norm)
     return Layer(
-        attention(layer.self_attn),
-        attention(layer.encoder_attn),
-        lambda x: layer.fc2(layer.activation_fn(layer.fc1(x))),
-        (layer.self_attn_layer_norm, layer.encoder_attn_layer_norm, layer.final_layer_norm),
+        attention(layer.self_attn, of_self=True),
+        attention(layer.encoder_attn, of_self=False),
+        lambda x: narrow(activate(widen(x))),
+        [norm.forward for norm in norms],
         is_pre_norm,
     )

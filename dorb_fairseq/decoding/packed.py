@@ -32,10 +32,9 @@ def packed_scores(
         mask = bias.masked_fill(~mask, -torch.inf)[None].contiguous()
 
     def read_prefix(attention: Attention, x: Tensor) -> Tensor:
-        queries, memory = map(
-            by_output.spread, (attention.queries(x), attention.keys_and_values(x))
-        )
-        return by_output.collect(attention.mix(queries, memory, mask))
+        parts = by_output.spread(attention.project(x))  # [P, T, 3, H, D]
+        queries, memory = parts.split([1, 2], dim=2)
+        return by_output.collect(attention.mix(queries.squeeze(2), memory, mask))
 
     x = layout.embed(previous[is_real], positions)
     for index, layer in enumerate(layout.layers):

@@ -41,7 +41,6 @@ class Policy:
         self.rules = rules
         self._model, self._net_input, self._generator = model, net_input, generator
         self.batch_size = len(rules.start)
-        self.is_accelerated = not rules.start.is_cpu  # so the host should wait for it seldom
         has_layout = tuned and (is_plain_transformer(model) or _offers(model, "layout"))
         self._is_packed = for_gradients and has_layout and not recomputes_activations(model)
         with torch.set_grad_enabled(self._is_packed and torch.is_grad_enabled()):
@@ -59,6 +58,11 @@ class Policy:
                 self._stepper = model.decoder.stepper(encoded)
             else:
                 self._stepper = GenericStepper(model, encoded)
+
+    @property
+    def is_accelerated(self) -> bool:
+        """Whether the model runs beside the host, which should then seldom wait for it."""
+        return not self.rules.start.is_cpu
 
     def greedy(self) -> Outputs:
         return self.sample(0, with_greedy=True)
@@ -118,7 +122,8 @@ class Policy:
             net_input = {name: self._rows(x, outputs.inputs) for name, x in self._net_input.items()}
             net_input["prev_output_tokens"] = previous
             scores = next_token_scores(self._model, net_input, chosen)
-        self.rules.ban(scores, is_first_step=chosen.nonzero()[:, 1] == 0)
+        # No loss reads a barred token, so autograd need not copy all scores to record this.
+        self.rules.ban(scores.detach(), is_first_step=chosen.nonzero()[:, 1] == 0)
         return scores.log_softmax(-1)
 
     def is_real(self, outputs: Outputs) -> Tensor:
@@ -145,10 +150,11 @@ class Policy:
     def _noise(self, like: Tensor) -> Tensor:
         return torch.rand(like.shape, generator=self._generator).to(like.device)
 
-    @torch.no_grad()
     def _decode(self, inputs: Tensor, given: Tensor, noise: Tensor) -> Outputs:
         stretch = _GPU_STRETCH if self.is_accelerated else 1
-        return Outputs(inputs, decode(self._stepper, self.rules, inputs, given, noise, stretch))
+        with torch.inference_mode():
+            tokens = decode(self._stepper, self.rules, inputs, given, noise, stretch)
+        return Outputs(inputs, tokens.clone())  # which autograd may then keep
 
 
 def _offers(model: Any, hook: str) -> bool:

@@ -61,8 +61,9 @@ class TransformerStepper:
 
     def _read_prefix(self, index: int, bias: Tensor | None, x: Tensor) -> Tensor:
         attention, memory = self._layout.layers[index].prefix, self.memories[index]
-        memory[self._used - len(x) : self._used] = attention.keys_and_values(x)
-        return attend(attention.queries(x), memory, self._ancestors, attention.scale, bias)
+        parts = attention.project(x)
+        memory[self._used - x.size(0) : self._used] = parts[:, 1:]
+        return attend(parts[:, 0].contiguous(), memory, self._ancestors, attention.scale, bias)
 
     def _reserve(self, rows: int) -> None:
         for index, memory in enumerate(self.memories):
@@ -74,4 +75,4 @@ class TransformerStepper:
 def _read_rows(layout: Layout, rows: Tensor, index: int, x: Tensor) -> Tensor:
     """As `Layout.read_source`, for nodes that each list the `rows` [N, S] of their source."""
     attention, memory = layout.layers[index].source, layout.source_memories[index].detach()
-    return attend(attention.queries(x), memory.flatten(0, 1), rows, attention.scale)
+    return attend(attention.project(x)[:, 0], memory.flatten(0, 1), rows, attention.scale)

@@ -31,7 +31,7 @@ _SAMPLE_SIZE = 1000
 
 def check_outputs(outputs: Sequence[str], examples: Sequence[Example], place: str) -> None:
     outputs = _sample(outputs)
-    references = [example.references[0] for example in _sample(examples)]
+    references = _first_references(examples)
     advice = "generate with --post-process sentencepiece or subword_nmt, or with the data's --bpe"
     if _share(_PIECES, outputs) > _STRAY_SHARE:
         shown = next(filter(_PIECES.search, outputs))[:60]
@@ -48,8 +48,8 @@ def check_outputs(outputs: Sequence[str], examples: Sequence[Example], place: st
 def warn_of_mismatch(outputs: Sequence[str], examples: Sequence[Example]) -> None:
     """For metrics that see the texts as they are, and so count every difference of form."""
     outputs = _sample(outputs)
-    references = [example.references[0] for example in _sample(examples)]
-    for trait, pattern, gap in _TRAITS:
+    references = _first_references(examples)
+    for trait, pattern, gap in _TRAITS if references else ():
         surplus = _share(pattern, outputs) - _share(pattern, references)
         if abs(surplus) > gap:
             one, other = ("outputs", "references") if surplus > 0 else ("references", "outputs")
@@ -60,7 +60,7 @@ def warn_of_mismatch(outputs: Sequence[str], examples: Sequence[Example]) -> Non
 
 def check_spaces(rewards: Iterable[Reward], examples: Sequence[Example], flag: str) -> None:
     """Split at spaces, Chinese would score 0 however good it was."""
-    text = "".join(example.references[0] for example in _sample(examples) if example.references)
+    text = "".join(_first_references(examples))
     unsegmented = len(regex.findall(f"(?V1){UNSEGMENTED_CHARACTER}", text))
     if unsegmented > len(text) / 3 and text.count(" ") < len(text) / 6:
         for name in (reward.name for reward in rewards if reward.needs_spaces):
@@ -70,9 +70,13 @@ def check_spaces(rewards: Iterable[Reward], examples: Sequence[Example], flag: s
             )
 
 
+def _first_references(examples: Sequence[Example]) -> list[str]:
+    return [example.references[0] for example in _sample(examples) if example.references]
+
+
 def _sample(items: Sequence[T]) -> Sequence[T]:
     return items[:: max(len(items) // _SAMPLE_SIZE, 1)]
 
 
 def _share(pattern: re.Pattern[str], texts: Sequence[str]) -> float:
-    return sum(1 for text in texts if pattern.search(text)) / len(texts)
+    return sum(1 for text in texts if pattern.search(text)) / max(len(texts), 1)

@@ -71,7 +71,7 @@ def _seen_and_unseen(examples: Sequence[Example]) -> dict[str, np.ndarray]:
     if not all(categories):
         logger.warning("seen and unseen need categories: use --data, or the XML file as --ref")
         return {}
-    unseen = np.array([category in _WEBNLG_UNSEEN for category in categories])
+    unseen = np.array([str(category) in _WEBNLG_UNSEEN for category in categories])
     return {"seen": ~unseen, "unseen": unseen}
 
 

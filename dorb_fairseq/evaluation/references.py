@@ -17,7 +17,11 @@ logger = logging.getLogger(__name__)
 
 
 def read_split(folder: Path, split: str) -> list[Example]:
-    return _all_referenced(read_examples(folder, split), f"the {split} split of {folder}")
+    """A split without any reference is left to the metrics, of which some need none."""
+    examples = list(read_examples(folder, split))
+    if not any(example.references for example in examples):
+        return examples
+    return _all_referenced(examples, f"the {split} split of {folder}")
 
 
 def read_reference_files(paths: Sequence[Path], lang: str) -> list[Example]:

@@ -1,6 +1,8 @@
 """APDC's prior, which spreads a reference token's probability over tokens of similar meaning."""
 
 import math
+from collections.abc import Iterator
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -9,6 +11,8 @@ from torch import Tensor
 MAX_EXPONENT = 2.0  # the adaptive weight stays within a factor of e^2 of 1
 REFERENCE_SHARE = 0.9
 SHARE_RANGE = (1e-3, 0.9999)
+_BLOCK_ELEMENTS = {"cpu": 1 << 20}  # of priors made at once; more on a GPU
+_LOG_ZERO = -1e30  # so that 0 * -inf never arises
 _CALIBRATION_TOKENS = 256
 _SAME_VECTOR = 1 - 1e-5  # as a cosine, less rounding
 _TEMPERATURE_RANGE = (1e-3, 10.0)
@@ -24,21 +28,26 @@ class EmbeddingPrior:
 
     def __init__(self, embeddings: Tensor, temperature: float = 1.0) -> None:
         self.temperature = temperature
-        self.vectors = F.normalize(embeddings.detach().float(), dim=1)  # [V, D]
-        self.has_vector = self.vectors.ne(0).any(1)  # [V]
+        self.vectors = embeddings.detach().float()  # [V, D]
+        norms = self.vectors.norm(dim=1)
+        self.has_vector = norms > 0  # [V]
+        if ((norms[self.has_vector] - 1).abs() > 1e-5).any():  # a run's saved ones stay exact
+            self.vectors = F.normalize(self.vectors, dim=1)
 
     def probabilities(self, tokens: Tensor) -> Tensor:
         """The priors [N, V] of reference tokens [N]."""
         return (self._similarities(tokens) / self.temperature).softmax(-1)
 
-    def divergence(self, log_probs: Tensor, tokens: Tensor) -> Tensor:
-        """KL(prior(tokens) || p) as [N], for a model's `log_probs` [N, V]."""
-        distinct, rows = tokens.unique(return_inverse=True)
-        prior = self.probabilities(distinct)
-        entropy = torch.special.entr(prior).sum(-1)
-        prior = prior[rows]
-        # Tokens that cannot occur at a step are left out, and 0 * -inf never arises.
-        return -(prior * log_probs.masked_fill(log_probs.isneginf(), 0)).sum(-1) - entropy[rows]
+    def divergence(self, scores: Tensor, tokens: Tensor) -> Tensor:
+        """KL(prior(tokens) || p) as [N], where p is the softmax of a model's `scores` [N, V]."""
+        return _Divergence.apply(scores, self, tokens)
+
+    def blocks(self, tokens: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """A few places [n] in `tokens` at a time, with the logarithms [n, V] of their priors."""
+        size = max(1, _BLOCK_ELEMENTS.get(tokens.device.type, 1 << 26) // len(self.vectors))
+        for places in tokens.argsort().split(size):  # sorted, so that equal tokens share a row
+            distinct, rows = tokens[places].unique(return_inverse=True)
+            yield places, self._similarities(distinct).div_(self.temperature).log_softmax(-1)[rows]
 
     def reference_share(self, counts: Tensor) -> float:
         """The median share that a reference token keeps, in text with these token `counts` [V]."""
@@ -70,8 +79,8 @@ class EmbeddingPrior:
     def _similarities(self, tokens: Tensor) -> Tensor:
         with torch.autocast(tokens.device.type, enabled=False):
             similarities = self.vectors[tokens] @ self.vectors.T  # [N, V]
-        shares = self.has_vector[tokens, None] & self.has_vector & (similarities < _SAME_VECTOR)
-        similarities.masked_fill_(~shares, -torch.inf)
+        excluded = (similarities >= _SAME_VECTOR) | ~self.has_vector
+        similarities.masked_fill_(excluded | ~self.has_vector[tokens, None], -torch.inf)
         return similarities.scatter_(1, tokens[:, None], 1.0)
 
     def _typical_tokens(self, counts: Tensor) -> Tensor:
@@ -79,6 +88,27 @@ class EmbeddingPrior:
         cumulative = (counts.clamp(min=1) * self.has_vector).double().cumsum(0)
         ranks = (torch.arange(_CALIBRATION_TOKENS).to(cumulative) + 0.5) / _CALIBRATION_TOKENS
         return torch.searchsorted(cumulative, ranks * cumulative[-1])
+
+
+class _Divergence(torch.autograd.Function):
+    """Keeps one [N, V], the gradient. Written plainly, it would hold four of them at its peak."""
+
+    @staticmethod
+    def forward(context: Any, scores: Tensor, prior: EmbeddingPrior, tokens: Tensor) -> Tensor:
+        divergences, gradient = scores.new_empty(len(tokens)), torch.empty_like(scores)
+        for places, log_priors in prior.blocks(tokens):
+            log_probs, priors = scores[places].log_softmax(-1), log_priors.exp()
+            negentropy = log_priors.clamp_(min=_LOG_ZERO).mul_(priors).sum(-1)
+            priors.masked_fill_(log_probs.isneginf(), 0)  # what cannot occur at a step is left out
+            cross = torch.linalg.vecdot(priors, log_probs.clamp_(min=_LOG_ZERO))
+            divergences[places] = negentropy - cross
+            gradient[places] = log_probs.exp_().mul_(priors.sum(-1, keepdim=True)).sub_(priors)
+        context.save_for_backward(gradient)
+        return divergences
+
+    @staticmethod
+    def backward(context: Any, outer: Tensor) -> tuple[Tensor, None, None]:
+        return context.saved_tensors[0] * outer[:, None], None, None
 
 
 def _median_share(similarities: Tensor, tokens: Tensor, temperature: float) -> float:

@@ -69,7 +69,9 @@ class PreparedTask(GeneratingTask):
         require_split(self.folder, split)
         super().load_dataset(split, epoch, combine=False)
         examples = ItemExamples(self.folder, split)
-        self.datasets[split] = ExampleDataset(self.datasets[split], examples, self.more_inputs)
+        self.datasets[split] = ExampleDataset(
+            self.datasets[split], examples, self.more_inputs, self.has_references
+        )
 
     def references(self, split: str) -> Iterable[Sequence[str]]:
         """Streams each input's references once, though training repeats it for each of them."""

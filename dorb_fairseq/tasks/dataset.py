@@ -21,16 +21,17 @@ class ExampleDataset(BaseWrapperDataset):
         dataset: FairseqDataset,
         examples: ItemExamples | Sequence[Example],
         more_inputs: MoreInputs | None = None,
+        has_references: bool = True,
     ) -> None:
         super().__init__(dataset)
         self.examples = examples
-        self._more_inputs = more_inputs
+        self._more_inputs, self._has_references = more_inputs, has_references
 
     def collater(self, samples: list[dict[str, Any]]) -> Batch:
         batch = self.dataset.collater(samples)
         if batch:  # fairseq knows the filler of an uneven shard by its being empty
             examples = [self.examples[item] for item in batch["id"].tolist()]
-            if batch["target"] is not None:
+            if batch["target"] is not None and self._has_references:
                 # An input whose reference is blank scores 0, and does not stop validation.
                 examples = [e if e.references else replace(e, references=[""]) for e in examples]
             batch["examples"] = examples

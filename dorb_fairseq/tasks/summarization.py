@@ -6,9 +6,11 @@ from fairseq.tasks import register_task
 
 from dorb_fairseq.example import Example
 from dorb_fairseq.prepared.summaries import article_source, with_line_breaks
+from dorb_fairseq.prepared.tokenizer import TokenizerVocabulary
 from dorb_fairseq.prepared.words import WordVocabulary
 from dorb_fairseq.tasks.base import PreparedTask
 from dorb_fairseq.tasks.config import PreparedConfig
+from dorb_fairseq.text.sentences import sentence_lines
 
 
 @register_task("summarization", dataclass=PreparedConfig)
@@ -25,6 +27,8 @@ class SummarizationTask(PreparedTask):
 
     def as_lines(self, output: str) -> str:
         """An output as rewards read it, with a sentence a line."""
+        if self.manifest.vocabulary == TokenizerVocabulary.kind:  # which has no token for a break
+            return sentence_lines(output)
         return with_line_breaks(output)
 
     def read_typed(self, line: str) -> Example:

@@ -18,7 +18,7 @@ paper)
     mle+=(--lr 1e-3 --lr-scheduler reduce_lr_on_plateau --lr-shrink 0.5 --patience 3)
     mle+=(--max-update "${MLE_UPDATES:-60000}")
     rl=(--batch-size 32 --lr "${RL_LR:-1e-6}" --max-update "${RL_UPDATES:=15000}")
-    bandit=(--bandit-round 100 --controller-round 300 --bandit-valid-size "${VALID_SIZE:-0}")
+    bandit=(--bandit-round 100 --controller-round 300 --bandit-valid-size "${VALID_SIZE:-500}")
     ;;
 cpu)
     : "${QAP_MODEL:=distilbert/distilbert-base-cased-distilled-squad:max_length=96}"

@@ -12,7 +12,7 @@ decoding=(--max-len-b 100 --unkpen 100)
 mle=(--batch-size 64)
 case ${SIZE:=paper} in
 paper)
-    : "${ENTAILMENT_MODEL:=FacebookAI/roberta-large-mnli}" "${VALID_SIZE:=0}"
+    : "${ENTAILMENT_MODEL:=FacebookAI/roberta-large-mnli}" "${VALID_SIZE:=96}"
     ENTAILMENT_MODEL+=:cap=false # the paper's length factor
     mle+=(--lr 1e-3 --lr-scheduler reduce_lr_on_plateau --lr-shrink 0.5 --patience 5)
     mle+=(--max-update "${MLE_UPDATES:-20000}")

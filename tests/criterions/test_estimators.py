@@ -26,22 +26,11 @@ def data(tmp_path_factory):
 
 
 def build(data, flags):
-    """A model with lively weights. A Transformer runs once for each of the few distinct samples."""
+    """A model with lively weights."""
     model, criterion, batch = toy.build(data, f"{FLAGS} {flags}")
     with torch.no_grad():
         for parameter in model.parameters():
             parameter.normal_(std=0.3)
-    forward = model.forward
-
-    def forward_distinct(src_tokens, src_lengths, prev_output_tokens):
-        rows = torch.cat([src_tokens, prev_output_tokens], dim=1)
-        codes, places = (rows * 8 ** torch.arange(rows.size(1))).sum(1).unique(return_inverse=True)
-        kept = torch.empty_like(codes).scatter_(0, places, torch.arange(len(rows)))
-        inputs = (x[kept] for x in (src_tokens, src_lengths, prev_output_tokens))
-        return model.decoder.output_layer(forward(*inputs, features_only=True)[0][places]), None
-
-    if toy.TRANSFORMER in flags:
-        model.forward = forward_distinct
     return model, criterion, batch
 
 
@@ -129,6 +118,25 @@ def test_after_a_prefix_it_is_the_gradient_of_the_reward_given_the_prefix(data, 
         estimates.append(gradient(loss / size, model) - prefix)
         criterion.update.explorer.baseline.learn()
     assert (torch.stack(estimates).mean(0) - exact).norm() < 0.05 * exact.norm()
+
+
+def test_the_kl_penalty_has_the_exact_gradient_of_the_kl_between_whole_outputs(data, tmp_path):
+    (tmp_path / "flat.py").write_text("def flat(outputs, _): return [1] * len(outputs)")
+    flags = f"{toy.TRANSFORMER} --samples 4000 --kl-weight 1 --rewards {tmp_path}/flat.py:flat"
+    model, criterion, batch = build(data, flags)
+    start = [enumerate_outputs(model, criterion, batch, row)[1].detach() for row in range(2)]
+    criterion.update.freeze_start(model)
+    assert criterion(model, batch)[2]["start_kl"] == 0
+
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += 0.3 * torch.randn_like(parameter)
+    now = [enumerate_outputs(model, criterion, batch, row)[1] for row in range(2)]
+    divergence = sum((p * (p / q).log()).sum() for p, q in zip(now, start, strict=True)) / 2
+    exact = gradient(divergence, model)
+    loss, size, logged = criterion(model, batch)
+    assert logged["start_kl"] / logged["samples"] == pytest.approx(divergence.item(), rel=0.02)
+    assert (gradient(loss / size, model) - exact).norm() < 0.03 * exact.norm()
 
 
 def test_q_is_the_exact_value_of_each_prefix(data):

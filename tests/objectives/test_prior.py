@@ -5,6 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dorb_fairseq.objectives import prior as prior_module
 from dorb_fairseq.objectives.prior import EmbeddingPrior, adaptive_weights, stretch
 
 # Token 0 has cosines 1, 0.6 and 0 with tokens 0, 1 and 2. Token 3 has no vector.
@@ -29,6 +30,22 @@ def test_divergence_equals_torchs_and_survives_a_banned_token():
     torch.testing.assert_close(found, expected)
     found.sum().backward()
     torch.testing.assert_close(logits.grad, logits.softmax(-1) - prior.probabilities(tokens))
+
+
+def test_divergence_is_the_same_in_blocks_and_a_barred_token_gets_no_gradient(monkeypatch):
+    monkeypatch.setitem(prior_module._BLOCK_ELEMENTS, "cpu", 12)
+    torch.manual_seed(0)
+    prior, tokens = EmbeddingPrior(EMBEDDINGS, 0.5), torch.randint(4, (11,))
+    scores = torch.randn(11, 4).index_fill(1, torch.tensor(2), -torch.inf).requires_grad_()
+    weights, priors = torch.rand(11), prior.probabilities(tokens)
+    found = prior.divergence(scores, tokens)
+    possible = [0, 1, 3]
+    cross = (priors[:, possible] * scores[:, possible].log_softmax(-1)).sum(1)
+    expected = priors.xlogy(priors).sum(1) - cross
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(weights @ x, scores) for x in (found, expected))
+    )
 
 
 @given(st.floats(0.05, 0.99), st.integers(0, 99))

@@ -101,6 +101,8 @@ def test_sources_alone_train_on_a_reward_that_reads_a_column(pretrained, tmp_pat
         with pytest.raises(DorbError, match=message):
             toy.build(data, f"{flags} {more}")
 
+    assert toy.build(data, f"{flags} --criterion scst {wish}")[2]["examples"][0].references == []
+
     learning = "--advantage leave_one_out --samples 16 --lr 2e-2 --batch-size 16 --kl-weight 0.001"
     rarely = "--max-update 20 --validate-interval 99 --save-interval 99"
     toy.train(data, tmp_path / "run", f"{flags} --criterion scst {wish} {learning} {rarely}")

@@ -53,6 +53,8 @@ def test_each_text_task_trains_and_generates(
     vocabulary, dictionary = criterion.task.vocabulary, criterion.task.source_dictionary
     assert spelled in vocabulary.decode(dictionary.string(batch["net_input"]["src_tokens"][0]))
     assert not (batch["target"] == dictionary.unk()).any()
+    if task == "summarization":  # rewards see the sentence breaks that the reference has
+        assert criterion.task.as_lines("Ant left. To Bee.") == "Ant left.\nTo Bee."
     checkpoint = toy.train(data, tmp_path / "run", flags)
     assert len(toy.generate(data, checkpoint, f"--task {task} --max-len-b 4")) == len(batch["id"])
 

@@ -18,8 +18,10 @@ def _t5(network: Any, source: Tensor, padding: Tensor, output_layer: Transform) 
     scale = config.d_model**-0.5 if is_scaled else 1.0
 
     def layer(prefix: Any, source: Any, feed_forward: Any) -> Layer:
-        attentions = (prefix.SelfAttention, source.EncDecAttention)
-        own, other = (Attention(x.q, x.k, x.v, x.o, x.n_heads, scale=1.0) for x in attentions)
+        own, other = (
+            Attention((x.q, x.k, x.v, x.o), x.n_heads, scale=1.0, of_self=x is prefix.SelfAttention)
+            for x in (prefix.SelfAttention, source.EncDecAttention)
+        )
         norms = [part.layer_norm for part in (prefix, source, feed_forward)]
         return Layer(own, other, feed_forward.DenseReluDense, norms, is_pre_norm=True)
 

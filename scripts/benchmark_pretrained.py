@@ -1,0 +1,94 @@
+"""Times sampling and rollouts on a pretrained model beside transformers' own `generate`.
+
+    python scripts/benchmark_pretrained.py runs/t5/data runs/t5/mle/checkpoint_best.pt
+
+Both sides decode only, with one model and one length limit, and complete the same samples.
+`generate` gets one call for each prefix length, with all unfinished samples K times in its batch.
+"""
+
+import argparse
+import json
+import time
+from argparse import Namespace
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import torch
+from benchmark_models import load
+from transformers import GenerationConfig
+
+from dorb_fairseq.decoding.budget import RolloutBudget
+
+
+def generate(
+    model: Any, sources: torch.Tensor, prefixes: torch.Tensor, limit: int, count: int
+) -> int:
+    """Samples `count` endings for each prefix [B, *], and returns how many tokens that took."""
+    network, dictionary = model.network, model.decoder.dictionary
+    pad, start = dictionary.pad(), network.config.decoder_start_token_id
+    network.generation_config = GenerationConfig(  # without the model's own beams and penalties
+        do_sample=True, top_k=0, num_return_sequences=count, max_length=limit + 1,
+        pad_token_id=pad, eos_token_id=dictionary.eos(), decoder_start_token_id=start,
+    )  # fmt: skip
+    sources = sources.gather(1, (sources == pad).sort(dim=1, stable=True)[1])
+    given = torch.nn.functional.pad(prefixes, (1, 0), value=start)
+    outputs = network.generate(sources, attention_mask=sources != pad, decoder_input_ids=given)
+    return int((outputs[:, given.size(1) :] != pad).sum())
+
+
+@torch.no_grad()
+def compare(
+    model: Any, reader: Any, batch: dict[str, Any], count: int
+) -> dict[str, tuple[float, int]]:
+    sources, policy = batch["net_input"]["src_tokens"], reader.policy(model, batch)
+    samples, limit = policy.sample(1), policy.rules.forced.size(1)
+    real = policy.is_real(samples)
+
+    def our_rollouts() -> int:
+        fresh = reader.policy(model, batch)
+        rows, kept = real.nonzero().repeat_interleave(count, dim=0).T
+        chunks = fresh.complete(samples, rows, kept, RolloutBudget(100_000))
+        return sum(int(fresh.is_real(chunk).sum()) for chunk in chunks) - int(kept.sum())
+
+    jobs = {
+        "samples, generate": lambda: generate(model, sources, samples.tokens[:, :0], limit, count),
+        "samples, ours": lambda: int(
+            policy.is_real(reader.policy(model, batch).sample(count)).sum()
+        ),
+        "rollouts, generate": lambda: sum(
+            generate(model, sources[going], samples.tokens[going, :step], limit, count)
+            for step, going in enumerate(real.T)
+        ),
+        "rollouts, ours": our_rollouts,
+    }
+    results = {}
+    for name, job in jobs.items():
+        start, tokens = time.perf_counter(), job()
+        results[name] = (time.perf_counter() - start, tokens)
+    return results
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path, help="a prepared folder")
+    parser.add_argument("checkpoint", type=Path, help="of --arch hf_seq2seq")
+    parser.add_argument("--batch", type=int, default=4, help="inputs a batch")
+    parser.add_argument("--batches", type=int, default=3)
+    parser.add_argument("--rollouts", type=int, default=4)
+    args = parser.parse_args()
+
+    task, model, batches = load(args.data, args.checkpoint, args.batch, args.batches)
+    reader = task.build_criterion(Namespace(criterion="scst")).reader
+    seconds: Counter[str] = Counter()
+    tokens: Counter[str] = Counter()
+    for batch in batches:
+        for name, (taken, made) in compare(model.eval(), reader, batch, args.rollouts).items():
+            seconds[name] += taken
+            tokens[name] += made
+    for name, total in seconds.items():
+        print(json.dumps({"job": name, "seconds": round(total, 2), "new_tokens": tokens[name]}))
+
+
+if __name__ == "__main__":
+    main()
