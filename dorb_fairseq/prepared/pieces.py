@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import sentencepiece
@@ -86,6 +87,17 @@ class PieceVocabulary(Vocabulary):
 
     def decode(self, tokens: str) -> str:
         """Plain text on one line, even if the pieces spell a line feed or half a character."""
+        if self._concatenates and "<" not in tokens:  # no bytes, nothing unknown: most outputs
+            return _concatenate(tokens)
+        return self._decode_slowly(tokens)
+
+    @cached_property
+    def _concatenates(self) -> bool:
+        """A model from elsewhere may have rules that rewrite what it decodes."""
+        everything = " ".join(symbol for symbol in self.symbols if "<" not in symbol)
+        return _concatenate(everything) == self._decode_slowly(everything)
+
+    def _decode_slowly(self, tokens: str) -> str:
         return tidy_spaces(self._model.decode_pieces(tokens.split()).replace("\0", ""))
 
     def spans(self, text: str) -> list[tuple[int, int]]:
@@ -103,3 +115,7 @@ class PieceVocabulary(Vocabulary):
             held, owners = owners[:size], owners[size:]
             spans.append((held[0], held[-1] + 1) if held else (0, 0))
         return spans
+
+
+def _concatenate(tokens: str) -> str:
+    return tidy_spaces(tokens.replace(" ", "").replace("▁", " "))

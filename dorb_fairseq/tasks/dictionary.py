@@ -16,7 +16,8 @@ class TokenizerDictionary(Dictionary):
         self.indices = {symbol: index for index, symbol in enumerate(self.symbols)}
         for role in ("bos", "pad", "eos", "unk"):
             index = getattr(vocabulary, role)
-            vars(self).update({f"{role}_index": index, f"{role}_word": self.symbols[index]})
+            setattr(self, f"{role}_index", index)
+            setattr(self, f"{role}_word", self.symbols[index])
 
 
 class OpenDictionary(Dictionary):

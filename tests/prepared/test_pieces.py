@@ -101,3 +101,11 @@ def test_spans_place_each_piece_in_the_text():
     assert pieces[:3] == ["▁aa", "▁<s1>", "▁"]
     found = [text[start:end] for start, end in vocabulary.spans(text)]
     assert found == ["aa", "<s1>", "", "é", "é", "塔", "塔", "塔", *pieces[8:]]
+
+
+@given(st.data())
+def test_any_pieces_decode_as_sentencepiece_has_it(vocabulary, data):
+    plain = [symbol for symbol in vocabulary.symbols if "<" not in symbol]
+    pieces = data.draw(st.lists(st.sampled_from(plain) | st.sampled_from(vocabulary.symbols)))
+    expected = vocabulary._model.decode_pieces(pieces).replace("\0", "")
+    assert vocabulary.decode(" ".join(pieces)) == " ".join(expected.split())
