@@ -4,8 +4,9 @@ import bz2
 import gzip
 import io
 import lzma
+import os
 import re
-import tempfile
+import secrets
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,8 +14,9 @@ from pathlib import Path
 from typing import IO, Any
 
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.limits import MAX_LINE_LENGTH
 
-MAX_LINE_LENGTH = 1_000_000
+_DRAFT = ".partial-"
 
 # What invalid bytes are decoded to, so that their line can be named.
 _UNDECODED = re.compile(r"[\udc80-\udcff]")
@@ -73,13 +75,37 @@ def read_lines(path: Path) -> Iterator[str]:
             yield line
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """A reader sees the old file or the new one, never a part."""
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turns a full disk and its like into a DorbError that names the file."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
-            draft = Path(scratch, path.name)
-            draft.write_bytes(content)
-            draft.replace(path)
+        yield
     except OSError as error:
-        raise DorbError(f"cannot write {path}: {error.strerror}") from error
+        raise DorbError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+@contextmanager
+def open_whole(path: Path) -> Iterator[IO[bytes]]:
+    """Opens a file for writing. A reader sees the old file or the new one, never a part."""
+    draft = path.parent / f"{_DRAFT}{secrets.token_hex(8)}"
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())  # or a machine that fails could keep the name alone
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    with open_whole(path) as file:
+        file.write(content)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Clears up after a process that was killed inside `open_whole`."""
+    for draft in filter(Path.is_file, folder.glob(f"{_DRAFT}*")):
+        draft.unlink(missing_ok=True)

@@ -7,6 +7,7 @@ from lxml import etree
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import open_bytes
+from dorb_fairseq.limits import MAX_XML_DEPTH
 
 
 def read_elements(path: Path, tag: str) -> Iterator[etree._Element]:
@@ -34,6 +35,8 @@ def read_elements(path: Path, tag: str) -> Iterator[etree._Element]:
                 (entry.line, entry.message) for entry in events.error_log.filter_from_errors()
             )
             line, cause = next(logged, (1, error.msg))
+            if cause.startswith("Excessive depth"):  # whose advice is for programmers
+                cause = f"elements nest deeper than the limit of {MAX_XML_DEPTH}"
             raise DorbError(f"{path}, line {line}: broken XML: {cause}") from error
     if not found:
         raise DorbError(f"{path} holds no <{tag}> element; is it in another format?")

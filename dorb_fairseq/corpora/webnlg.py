@@ -12,6 +12,7 @@ from dorb_fairseq.corpora.triples import linearise, parse_triple
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.files import find_files
+from dorb_fairseq.limits import example_excess
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +56,10 @@ def _read_file(path: Path, lang: str) -> Iterator[Example]:
             if text and language == lang:
                 references.append(text)
         extras = {"triples": triples, "category": entry.get("category", "")}
-        yield Example(linearise(triples), references, extras)
+        example = Example(linearise(triples), references, extras)
+        if excess := example_excess(example):
+            raise DorbError(f"{path}, line {entry.sourceline}: the entry {excess}")
+        yield example
     if languages and lang not in languages:
         raise DorbError(
             f"{path} has texts in {', '.join(sorted(languages))} but none in {lang}; set --lang"

@@ -9,6 +9,7 @@ from dorb_fairseq.corpora import Dropped
 from dorb_fairseq.corpora.safe_xml import read_elements, text_of
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
+from dorb_fairseq.limits import example_excess
 
 
 def read_wmt_xml(path: Path, source_lang: str, target_lang: str) -> Iterator[Example | Dropped]:
@@ -35,7 +36,10 @@ def read_wmt_xml(path: Path, source_lang: str, target_lang: str) -> Iterator[Exa
                     f"the <ref> has a segment {min(strays)} that its <src> lacks"
                 )
         for number, text in sources.items():
-            yield Example(text, [texts[number] for texts in translations if texts.get(number)])
+            example = Example(text, [texts[number] for texts in translations if texts.get(number)])
+            if excess := example_excess(example):
+                raise DorbError(f"{path}, line {doc.sourceline}: segment {number} {excess}")
+            yield example
     if not found:
         raise DorbError(
             f"{path} has no document from {source_lang} to {target_lang}; "

@@ -61,7 +61,7 @@ def _as_json(value: Any) -> Any:
 def _parse(reply: str) -> Any:
     try:
         return json.loads(reply, parse_int=float)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ValueError(
             f"it printed {reply[:200]!r}, which is not JSON; print anything else to stderr"
         ) from error

@@ -33,10 +33,13 @@ class Meteor(Reward):
     num_statistics = 23
     settings = "variant:meteor-1.5|norm:yes"
 
-    def __init__(self, lang: str) -> None:
+    def __init__(self, lang: str, *, timeout: float = 120.0) -> None:
+        """`timeout` is the seconds that one output may take. The first includes Java's start."""
         if lang != "en":
             raise DorbError(f"the METEOR jar has paraphrases only for English, not for {lang}")
-        self._process = _shared_process(_find_java(), _find_jar())
+        if not timeout > 0:
+            raise DorbError("timeout must be a positive number of seconds")
+        self._process = _shared_process(_find_java(), _find_jar(), timeout)
 
     def _measure(self, hypotheses: Sequence[str], examples: Sequence[Example]) -> np.ndarray:
         requests = [
@@ -76,11 +79,11 @@ def _find_jar() -> Path:
 
 
 @functools.cache
-def _shared_process(java: str, jar: Path) -> LineProcess:
+def _shared_process(java: str, jar: Path, timeout: float) -> LineProcess:
     # Java would otherwise decode and lower-case by the user's locale.
     options = ["-Xmx2G", "-Dfile.encoding=UTF-8", "-Duser.language=en"]
     arguments = ["-", "-", "-stdio", "-l", "en", "-norm"]
-    return LineProcess("METEOR", [java, *options, "-jar", str(jar), *arguments])
+    return LineProcess("METEOR", [java, *options, "-jar", str(jar), *arguments], timeout)
 
 
 def _as_field(text: str) -> str:

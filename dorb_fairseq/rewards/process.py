@@ -18,8 +18,11 @@ T = TypeVar("T")
 
 DEFAULT_TIMEOUT = 600.0
 _SHOWN_BYTES = 500
+_KEPT_BYTES = 2**20  # of its stderr, which would otherwise fill the disk in a long run
 _LONGEST_REPLY = 2**26
 _LONGEST_WAIT = 3600  # `select` overflows on a timeout of weeks
+
+_started: "weakref.WeakSet[LineProcess]" = weakref.WeakSet()
 
 
 class LineProcess:
@@ -39,6 +42,9 @@ class LineProcess:
         """Sends one line. `parse` reads the reply, and raises ValueError for a senseless one."""
         with self._lock:
             process = self._process or self._start()
+            if self._stderr.tell() > _KEPT_BYTES:  # the program shares this position
+                self._stderr.seek(0)
+                self._stderr.truncate()
             try:
                 return parse(_exchange(process, request, self._timeout))
             except (OSError, EOFError, ValueError) as error:
@@ -51,7 +57,7 @@ class LineProcess:
 
     def _start(self) -> "subprocess.Popen[bytes]":
         # A file, since a pipe that nobody reads would fill up and block the program.
-        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
+        self._stderr = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         try:
             self._process = subprocess.Popen(
                 self._command,
@@ -64,11 +70,18 @@ class LineProcess:
             self._stderr.close()
             raise DorbError(f"{self._name} did not start: {error}") from error
         self._finalize = weakref.finalize(self, _end, self._process, self._stderr, os.getpid())
+        _started.add(self)
         return self._process
 
     def _stop(self) -> None:
         self._finalize()
         self._process = None
+
+
+def end_programs() -> None:
+    """For a process about to leave without Python's clean-up."""
+    for program in list(_started):
+        program._finalize()
 
 
 def _exchange(process: "subprocess.Popen[bytes]", request: str, timeout: float) -> str:

@@ -1,0 +1,65 @@
+import os
+import shlex
+import sys
+
+import pytest
+
+from dorb_fairseq import limits
+from dorb_fairseq.corpora.webnlg import read_webnlg
+from dorb_fairseq.corpora.wmt_xml import read_wmt_xml
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.example import Example
+from dorb_fairseq.rewards.command import Command
+from dorb_fairseq.rewards.process import LineProcess
+from tests import toy
+
+
+def webnlg(path, text, references):
+    triples = "<modifiedtripleset><mtriple>a | b | c</mtriple></modifiedtripleset>"
+    texts = f"<lex><text>{text}</text></lex>" * references
+    path.write_text(f"<benchmark>\n<entry>{triples}{texts}</entry></benchmark>")
+    return list(read_webnlg([path], "en"))
+
+
+def wmt(path, text, references):
+    texts = f'<ref><seg id="1">{text}</seg></ref>' * references
+    path.write_text(f'<dataset>\n<doc><src><seg id="1">a</seg></src>{texts}</doc></dataset>')
+    return list(read_wmt_xml(path, "en", "de"))
+
+
+@pytest.mark.parametrize("read", [webnlg, wmt])
+def test_xml_is_read_up_to_each_limit_and_refused_past_it(tmp_path, read):
+    path = tmp_path / "dev.xml"
+    assert len(read(path, "x", 1000)[0].references) == 1000
+    with pytest.raises(DorbError, match=r"dev.xml, line 2: .* 1,001 references, over the limit"):
+        read(path, "x", 1001)
+
+    assert len(read(path, "x" * 50_000, 1)[0].references[0]) == 50_000
+    with pytest.raises(DorbError, match=r"line 2: .* a reference of 50,001 characters"):
+        read(path, "x" * 50_001, 1)
+
+    inner = limits.MAX_XML_DEPTH - 4
+    assert read(path, f"{'<i>' * inner}x{'</i>' * inner}", 1)[0].references == ["x"]
+    for depth in (inner + 2, 10**6):  # libxml2's versions differ by one
+        with pytest.raises(DorbError, match=r"line 2: .* nest deeper than the limit of 256"):
+            read(path, f"{'<i>' * depth}x{'</i>' * depth}", 1)
+
+
+def test_a_talkative_program_does_not_fill_the_disk():
+    script = "while read line; do head -c 500000 /dev/zero >&2; echo $line; done"
+    program = LineProcess("Chatter", ["sh", "-c", script])
+    assert [program.ask(str(number), int) for number in range(20)] == list(range(20))
+    assert os.fstat(program._stderr.fileno()).st_size < 2_000_000
+
+
+def test_a_reply_nested_without_end_is_refused():
+    reward = Command("en", run=shlex.join([sys.executable, "-c", "input(); print('[' * 10**6)"]))
+    reward.name = "deep"
+    with pytest.raises(DorbError, match="which is not JSON"):
+        reward(["a"], [Example("", [])])
+
+
+def test_the_manual_states_every_limit():
+    table = (toy.ROOT / "docs" / "faults.md").read_text().partition("## Limits")[2]
+    stated = [value for name, value in vars(limits).items() if name.startswith("MAX_")]
+    assert [value for value in stated if f"| {value:,}" not in table] == []
