@@ -88,6 +88,21 @@ def _configure_pytorch_ddp(fairseq: Any) -> None:
     wrappers.DistributedDataParallel = wrap_model
 
 
+def _resume_legacy_ddp_after_errors(fairseq: Any) -> None:
+    """Out of memory under `--update-freq`, a process would never share its gradients again."""
+    from contextlib import contextmanager
+
+    @contextmanager
+    def no_sync(self: Any) -> Any:
+        before, self.accumulate_grads = self.accumulate_grads, True
+        try:
+            yield
+        finally:
+            self.accumulate_grads = before
+
+    fairseq.distributed.LegacyDistributedDataParallel.no_sync = no_sync
+
+
 def _give_mbart_task_its_args(fairseq: Any) -> None:
     """The mBART task still reads `args`, which its base class has renamed `cfg`."""
     from functools import cached_property
@@ -157,6 +172,7 @@ def _load_fairseq(run: Callable[[], None]) -> None:
         _allow_checkpoint_contents,
         _disable_encoder_fast_path,
         _configure_pytorch_ddp,
+        _resume_legacy_ddp_after_errors,
         _give_mbart_task_its_args,
         _broadcast_objects_with_torch,
         _read_local_rank,

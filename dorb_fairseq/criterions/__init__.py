@@ -1,5 +1,6 @@
 """fairseq glue: the criteria's flags, their shared update, and the life of a run."""
 
-from dorb_fairseq.criterions import criterion, hooks
+from dorb_fairseq.criterions import checkpoints, criterion, hooks, lockstep
 
-__all__ = ["criterion", "hooks"]  # importing them registers them with fairseq
+# Importing them registers them with fairseq.
+__all__ = ["checkpoints", "criterion", "hooks", "lockstep"]

@@ -9,7 +9,7 @@ from fairseq.models.nat import FairseqNATModel
 from omegaconf import OmegaConf
 from torch import Tensor
 
-from dorb_fairseq.criterions import config, meters, ranks
+from dorb_fairseq.criterions import alarm, config, meters
 from dorb_fairseq.criterions.batches import Batch, BatchReader
 from dorb_fairseq.criterions.config import ScstConfig, check
 from dorb_fairseq.criterions.references import Sums, read_references
@@ -43,6 +43,7 @@ class PolicyGradientCriterion(FairseqCriterion):
         self.curriculum = Curriculum(load_schedule(cfg.reward_schedule, settings))
         self.update = Update(cfg, self.reader)
         self.run: Run | None = None
+        self.last_sums: Sums = {}  # whose form a process repeats when it has skipped its batches
 
     def start(self, trainer: Any, loaded: dict[str, Any] | None) -> None:
         """Called once weights are loaded, with the checkpoint's extra state if there was one."""
@@ -66,9 +67,9 @@ class PolicyGradientCriterion(FairseqCriterion):
             updates = self.run.updates if self.run else 0
             weights = self.curriculum.weights(updates)
             rewards = {self.rewards.by_name[name]: weight for name, weight in weights.items()}
-            # The trainer seeds torch by the update, alike on every rank.
-            generator = torch.Generator().manual_seed(int(torch.randint(2**31, ())) + ranks.rank())
-            loss, sums = self.update(model, sample, rewards, generator, updates)
+            generator = self.run.next_generator() if self.run else _generator_from_torch()
+            with alarm.on_error(DorbError):  # before the trainer waits for the others, to save
+                loss, sums = self.update(model, sample, rewards, generator, updates)
         else:
             reading = read_references(self.cfg, model, sample, self.padding_idx)
             loss, sums = reading.losses.sum(), reading.sums | self.rewards.measure(model, sample)
@@ -134,6 +135,16 @@ class Rl4nmtCriterion(PolicyGradientCriterion):
 @register_criterion("otrl", dataclass=config.OtrlConfig)
 class OtrlCriterion(PolicyGradientCriterion):
     """SCST plus the optimal-transport distance to the reference's embeddings."""
+
+
+def ours(trainer: Any) -> PolicyGradientCriterion | None:
+    criterion = trainer.get_criterion()
+    return criterion if isinstance(criterion, PolicyGradientCriterion) else None
+
+
+def _generator_from_torch() -> torch.Generator:
+    """For a criterion that is used without fairseq's trainer."""
+    return torch.Generator().manual_seed(int(torch.randint(2**31, ())))
 
 
 def _other_flag(cfg: Any, path: str, default: Any = None) -> Any:

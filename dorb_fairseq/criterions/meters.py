@@ -59,10 +59,10 @@ def log_validation_scores(outputs: Sequence[dict[str, Any]], rewards: RewardSet)
     metrics.log_derived("reward_mean", partial(mean_score, rewards.arms))
 
 
-def log_round(line: Mapping[str, Any], seconds: Mapping[str, float]) -> None:
+def log_round(line: Mapping[str, Any], seconds: Mapping[str, float], share: float) -> None:
     """Puts the run log's latest line among the training values, which dashboards receive."""
     arms = list(line["probabilities"])
-    series = {"round_output_len": line["length"]}
+    series = {"round_output_len": line["length"], "validation_share": share}
     for prefix, values in (
         ("round", line["scores"]),
         ("scaled", line["scaled"]),

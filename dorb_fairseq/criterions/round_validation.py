@@ -1,8 +1,8 @@
 """Scores one fixed subset of the validation set, each round."""
 
 import logging
+import math
 import random
-from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,10 +11,10 @@ import torch
 from fairseq import utils
 
 from dorb_fairseq.criterions import ranks
-from dorb_fairseq.criterions.batches import Batch
-from dorb_fairseq.criterions.reward_set import RewardSet
+from dorb_fairseq.criterions.batches import Batch, BatchReader
 from dorb_fairseq.decoding.scoring import without_dropout
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.rewards import Reward
 
 logger = logging.getLogger(__name__)
 
@@ -23,13 +23,19 @@ _SHOWCASE_SIZE = 5
 
 
 class RoundValidation:
-    def __init__(self, trainer: Any, rewards: RewardSet, size: int) -> None:
-        self._trainer, self._rewards = trainer, rewards
+    """Of N processes, each takes every Nth input, so all get short and long ones alike."""
+
+    def __init__(self, trainer: Any, size: int) -> None:
+        self._trainer = trainer
+        self._reader: BatchReader = trainer.get_criterion().reader
+        self._rewards: dict[str, Reward] = trainer.get_criterion().rewards.by_name
         dataset, subset = _choose_subset(trainer, size)
         self.size = len(subset)
         max_tokens = max(_BATCH_TOKENS, int(dataset.num_tokens(subset[-1])))
-        groups = dataset.batch_by_size(np.array(subset, dtype=np.int64), max_tokens=max_tokens)
+        own = np.array(subset[ranks.rank() :: ranks.count()], dtype=np.int64)
+        groups = dataset.batch_by_size(own, max_tokens=max_tokens) if len(own) else []
         self._batches = [_collate(dataset, group) for group in groups]
+        self._examples = [list(self._reader.examples(batch)) for batch in self._batches]
         spread = subset[:: max(1, len(subset) // _SHOWCASE_SIZE)][:_SHOWCASE_SIZE]
         self.showcase = self._prepare(_collate(dataset, spread))  # short to long, for the report
 
@@ -37,16 +43,24 @@ class RoundValidation:
         """Each reward's corpus-level score, and the outputs' mean length in tokens."""
         model = self._trainer.get_model()
         with torch.no_grad(), without_dropout(model):
-            own = {
-                index: self._rewards.measure(model, self._prepare(self._batches[index]))
-                for index in range(ranks.rank(), len(self._batches), ranks.count())
-            }
-        measured = {index: sums for part in ranks.gather(own) for index, sums in part.items()}
-        totals: Any = Counter()
-        for index in sorted(measured):  # one order, so that rounding is as in one process
-            totals.update(measured[index])
-        scores = {name: self._rewards.score(name, totals) for name in self._rewards.by_name}
-        return scores, totals["_output_tokens"] / totals["_outputs"]
+            own = [self._measure(model, index) for index in range(len(self._batches))]
+        measured = [batch for batches in ranks.gather(own) for batch in batches]
+        # Summed exactly, so that it does not matter which process had which input.
+        (tokens,), *totals = (
+            [math.fsum(column) for column in np.concatenate(rows).T.tolist()]
+            for rows in zip(*measured, strict=True)
+        )
+        rewards = zip(self._rewards.items(), totals, strict=True)
+        scores = {name: reward.corpus_score(np.array(sums)) for (name, reward), sums in rewards}
+        return scores, tokens / self.size
+
+    def _measure(self, model: Any, index: int) -> list[np.ndarray]:
+        """The lengths [B, 1] of a batch's greedy outputs, then each reward's statistics [B, S]."""
+        policy = self._reader.policy(model, self._prepare(self._batches[index]))
+        outputs, examples = policy.greedy(), self._examples[index]
+        texts = self._reader.texts(outputs.tokens, examples)
+        lengths = policy.is_real(outputs).sum(1, keepdim=True).cpu().numpy()
+        return [lengths, *(reward.statistics(texts, examples) for reward in self._rewards.values())]
 
     def _prepare(self, batch: Batch) -> Batch:
         """Moves a batch to the model's device and precision."""

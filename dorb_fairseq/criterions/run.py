@@ -2,9 +2,12 @@
 
 import json
 import logging
+import random
 import re
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from dorb_fairseq.criterions import meters, ranks
 from dorb_fairseq.criterions.config import ScstConfig
@@ -40,7 +43,7 @@ class Run:
         self._cfg: ScstConfig = criterion.cfg
         self._curriculum: Curriculum = criterion.curriculum
         self._update: Update = criterion.update
-        self._validate = RoundValidation(trainer, criterion.rewards, self._cfg.bandit_valid_size)
+        self._validate = RoundValidation(trainer, self._cfg.bandit_valid_size)
         examples = criterion.reader.examples(self._validate.showcase)
         check_spaces(criterion.rewards.by_name.values(), examples, "--reward-lang")
         if self._cfg.advantage == "learned":
@@ -48,6 +51,8 @@ class Run:
         self._has_dashboard = any(getattr(trainer.cfg.common, flag) for flag in _DASHBOARDS)
         self._has_warned = False
         self.updates: int = trainer.get_num_updates()
+        self._first_seed = random.Random(trainer.cfg.common.seed).getrandbits(32)
+        self._batches: int = saved.get("batches", 0) if saved else 0  # of all processes together
 
         if saved is None:
             scores, self._start_length = self._validate()
@@ -68,6 +73,16 @@ class Run:
             self._progress.log_example()
             self._progress.write(self.updates)
 
+    def next_generator(self) -> torch.Generator:
+        """Seeded by the batch's number in the run, so no two batches share their randomness.
+
+        The trainer seeds torch alike on every rank, and seeds drawn from it would recur in a long
+        run, since a generator keeps only 32 bits.
+        """
+        number = self._batches + ranks.rank()
+        self._batches += ranks.count()
+        return torch.Generator().manual_seed((self._first_seed + number) % 2**32)
+
     def advance_to(self, updates: int) -> None:
         """Told after every training step. One that changed no weights changes nothing here."""
         if updates == self.updates:
@@ -78,7 +93,8 @@ class Run:
         if self._curriculum.schedule.ends_round(updates):
             self._finish_round()
         if self._has_dashboard and self._log.lines:
-            meters.log_round(json.loads(self._log.lines[-1]), self._update.stopwatch.seconds)
+            line = json.loads(self._log.lines[-1])
+            meters.log_round(line, self._update.stopwatch.seconds, self._validation_share())
 
     def state_dict(self) -> dict[str, Any]:
         """Plain values and tensors only, which `torch.load` accepts without trusting the file."""
@@ -89,6 +105,7 @@ class Run:
             **self._update.state_dict(),
             "progress": self._progress.state_dict(),
             "start_length": self._start_length,
+            "batches": self._batches,
             "log": list(self._log.lines),
         }
 
@@ -99,9 +116,15 @@ class Run:
         self._agree_on_arm()
         self._log.append({**entry, "length": length, "start_length": self._start_length})
         if ranks.rank() == 0:
-            self._progress.write(self.updates)
-        arm = entry["arm"] or "all rewards"
-        logger.info("update %d, on %s: %s", self.updates, arm, _describe(scores, length))
+            with self._update.stopwatch("validation"):  # it decodes too
+                self._progress.write(self.updates)
+        logger.info(
+            "update %d, on %s: %s | validation %.1f%% of the time",
+            self.updates,
+            entry["arm"] or "all rewards",
+            _describe(scores, length),
+            100 * self._validation_share(),
+        )
         if length < _LENGTH_ALARM * self._start_length and not self._has_warned:
             self._has_warned = True
             logger.warning(
@@ -109,6 +132,10 @@ class Run:
                 self._start_length,
                 length,
             )
+
+    def _validation_share(self) -> float:
+        seconds = self._update.stopwatch.seconds
+        return seconds["validation"] / sum(seconds.values())
 
     def _agree_on_arm(self) -> None:
         self._curriculum.arm = ranks.gather(self._curriculum.arm)[0]

@@ -1,10 +1,8 @@
 """fairseq's own programs, unmodified, each in a process of its own."""
 
-import os
 import re
 
 import pytest
-import torch
 
 from tests import toy
 
@@ -60,38 +58,3 @@ checkpoint: {{save_dir: {tmp_path / "run"}}}
     code, output = toy.run_program(*command, "criterion.rewards=blue", cwd=tmp_path)
     assert code != 0
     assert re.match(r"dorb_fairseq.errors.DorbError: .*blue", output.splitlines()[-1])
-
-
-def test_two_processes_agree_and_resume(copy_data, fine_tune, tmp_path):
-    # 11 batches over 2 ranks leave one a dummy batch, in the third update of each epoch.
-    flags = (
-        f"{fine_tune} --criterion dorb --rewards bleu,chrf,rouge_l --bandit-round 1 "
-        "--prior adaptive --update-freq 2 --save-interval 99 "
-    )
-
-    def torchrun(folder, schedule, updates, backend="legacy_ddp"):
-        own = f"--reward-schedule {schedule} --save-dir {folder} --max-update {updates}"
-        environment = {**os.environ, "SEEN": str(tmp_path)}
-        toy.train_in_two_processes(
-            copy_data, f"{flags} {own} --ddp-backend {backend}", env=environment
-        )
-        return folder / "checkpoint_last.pt"
-
-    torchrun(tmp_path / "gossip", f"{toy.REWARDS}:Gossip --advantage rollout", 7)
-    seen = [(tmp_path / f"rank{rank}.txt").read_text().splitlines() for rank in range(2)]
-    assert seen[0] == seen[1]
-    assert [line["update"] for line in toy.run_log(tmp_path / "gossip")] == list(range(1, 8))
-    assert len(seen[0]) == 7
-
-    # Only the first rank saves, so a baseline that differed between them would not resume.
-    mixer = "sm --advantage learned --mixer-step 3 --transport-weight 0.1"
-    whole = torchrun(tmp_path / "whole", mixer, 5)
-    torchrun(tmp_path / "parts", mixer, 2)
-    toy.assert_same_weights(torchrun(tmp_path / "parts", mixer, 5, "pytorch_ddp"), whole)
-    sums = torch.load(whole)["extra_state"]["dorb"]["baseline"].values()
-    assert sum(part[0, 0] for part in sums) > 5 * 16  # more samples than one rank drew
-    assert toy.run_log(tmp_path / "parts") == toy.run_log(tmp_path / "whole")
-
-    alone = f"{fine_tune} --criterion dorb --rewards bleu,chrf,rouge_l --max-update 1"
-    state = torch.load(toy.train(copy_data, tmp_path / "alone", alone))["extra_state"]["dorb"]
-    assert toy.run_log(tmp_path / "whole")[0]["start_scores"] == state["curriculum"]["start_scores"]

@@ -1,8 +1,10 @@
 """Whole runs of fairseq's trainer: rounds, the run log, and resuming."""
 
+import gc
 import json
 import logging
 import math
+import re
 import shutil
 from unittest.mock import Mock
 
@@ -13,6 +15,8 @@ from fairseq.logging import progress_bar
 from fairseq.tasks import FairseqTask
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from dorb_fairseq.criterions.run import Run
+from dorb_fairseq.criterions.run_log import RunLog
 from dorb_fairseq.errors import DorbError
 from tests import toy
 
@@ -130,6 +134,37 @@ def test_a_new_run_keeps_the_log_of_the_one_before(copy_data, fine_tune, tmp_pat
     assert len(toy.run_log(tmp_path)) == 1
 
 
+def test_repeated_false_starts_leave_one_old_log(tmp_path):
+    for rounds in (1, 3, 2, 3, 0):
+        log = RunLog(tmp_path, [], is_writer=True)
+        for update in range(rounds):
+            log.append({"update": update})
+    found = {path.name: path.read_text().count("\n") for path in tmp_path.iterdir()}
+    assert found == {"bandit.jsonl": 0, "bandit.jsonl.1": 3}
+
+
+def test_updates_leave_nothing_behind(copy_data, fine_tune, tmp_path, monkeypatch):
+    counts, advance_to = [], Run.advance_to
+
+    def advance_and_count(run, updates):
+        advance_to(run, updates)
+        if updates in (16, 38):  # the same place in two epochs
+            gc.collect()
+            objects = gc.get_objects()
+            counts.append((len(objects), sum(type(x) is torch.Tensor for x in objects)))
+
+    monkeypatch.setattr(Run, "advance_to", advance_and_count)
+    flags = f"--criterion apdc --rewards {toy.REWARDS}:cats --rollout-stride 4 --bandit-round 11"
+    logging.disable()  # pytest keeps every record
+    try:
+        toy.train(copy_data, tmp_path, f"{fine_tune} {flags} --data-buffer-size 0 --max-update 38")
+    finally:
+        logging.disable(logging.NOTSET)
+    (objects, tensors), (later_objects, later_tensors) = counts
+    assert later_tensors <= tensors
+    assert later_objects - objects < 22  # under one an update; each round keeps its scores
+
+
 def test_other_rewards_or_schedules_cannot_resume_but_can_start_anew(
     copy_data, fine_tune, tmp_path, caplog
 ):
@@ -197,13 +232,24 @@ def test_progress_holds_what_the_report_shows(copy_data, fine_tune, tmp_path):
         assert sample["prior_weights"] == pytest.approx(weights)
 
 
-def test_rounds_reach_tensorboard_and_wandb(copy_data, fine_tune, tmp_path, monkeypatch):
+def test_rounds_reach_tensorboard_and_wandb(copy_data, fine_tune, tmp_path, monkeypatch, caplog):
+    caplog.set_level(logging.INFO)
     wandb = Mock()
     monkeypatch.setattr(progress_bar, "wandb", wandb)
     flags = f"{fine_tune} {THREE} --reward-schedule hm --max-update 6 --log-interval 3"
     toy.train(copy_data, tmp_path, f"{flags} --tensorboard-logdir {tmp_path} --wandb-project x")
     progress_bar._close_writers()
     events = EventAccumulator(str(tmp_path / "train_inner")).Reload()
+
+    seconds = {
+        tag: events.Scalars(tag)[-1].value
+        for tag in events.Tags()["scalars"]
+        if tag.startswith("seconds_")
+    }
+    share = seconds["seconds_validation"] / sum(seconds.values())
+    assert events.Scalars("validation_share")[-1].value == pytest.approx(share, abs=0.005)
+    printed = re.search(r"update 6, .* validation ([\d.]+)% of the time", caplog.text)[1]
+    assert float(printed) == pytest.approx(100 * share, abs=0.5)
 
     lines = toy.run_log(tmp_path)
     for tag, value_in in {
