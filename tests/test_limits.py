@@ -34,9 +34,9 @@ def test_xml_is_read_up_to_each_limit_and_refused_past_it(tmp_path, read):
     with pytest.raises(DorbError, match=r"dev.xml, line 2: .* 1,001 references, over the limit"):
         read(path, "x", 1001)
 
-    assert len(read(path, "x" * 50_000, 1)[0].references[0]) == 50_000
-    with pytest.raises(DorbError, match=r"line 2: .* a reference of 50,001 characters"):
-        read(path, "x" * 50_001, 1)
+    assert len(read(path, "x" * 20_000, 1)[0].references[0]) == 20_000
+    with pytest.raises(DorbError, match=r"line 2: .* a reference of 20,001 characters"):
+        read(path, "x" * 20_001, 1)
 
     inner = limits.MAX_XML_DEPTH - 4
     assert read(path, f"{'<i>' * inner}x{'</i>' * inner}", 1)[0].references == ["x"]
