@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from logging import WARNING, getLogger
 from pathlib import Path
 from typing import Any
 
@@ -99,6 +100,8 @@ def quiet_transformers() -> Iterator[None]:
 
     verbosity, has_bars = logging.get_verbosity(), logging._tqdm_active
     logging.set_verbosity_error()
+    for client in ("httpx", "httpx2"):  # under fairseq, each request to the hub would be logged
+        getLogger(client).setLevel(WARNING)
     logging._tqdm_active = False  # `disable_progress_bar` would hide a long download too
     try:
         yield

@@ -4,11 +4,14 @@ import sys
 
 import pytest
 
-from dorb_fairseq import limits
+from dorb_fairseq import cli, limits
 from dorb_fairseq.corpora.webnlg import read_webnlg
+from dorb_fairseq.corpora.wmt_sgml import read_sgml
 from dorb_fairseq.corpora.wmt_xml import read_wmt_xml
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
+from dorb_fairseq.prepared.manifest import SplitCounts
+from dorb_fairseq.prepared.spool import write_spool
 from dorb_fairseq.rewards.command import Command
 from dorb_fairseq.rewards.process import LineProcess
 from tests import toy
@@ -43,6 +46,37 @@ def test_xml_is_read_up_to_each_limit_and_refused_past_it(tmp_path, read):
     for depth in (inner + 2, 10**6):  # libxml2's versions differ by one
         with pytest.raises(DorbError, match=r"line 2: .* nest deeper than the limit of 256"):
             read(path, f"{'<i>' * depth}x{'</i>' * depth}", 1)
+
+
+@pytest.mark.parametrize(
+    ("output", "references", "message"),
+    [
+        ("a " * 10_001, ["a"], "an output of 20,001 characters"),
+        ("a", ["a " * 10_001], "a reference of 20,001 characters"),
+        ("a", ["a"] * 1001, "1,001 references"),
+    ],
+    ids=["output", "reference", "count"],
+)
+def test_scoring_refuses_what_is_past_a_limit(tmp_path, capsys, output, references, message):
+    paths = [tmp_path / f"{index}.txt" for index in range(1 + len(references))]
+    for path, text in zip(paths, [output, *references], strict=True):
+        path.write_text(text)
+    hyp, *refs = map(str, paths)
+    assert cli.main(["score", "--metrics", "ter", "--hyp", hyp, "--ref", *refs]) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_preparing_drops_such_a_training_input_and_refuses_any_other(tmp_path):
+    examples = [Example("a", ["b"]), Example("a", ["b"] * 1001)]
+    assert len(write_spool(examples, tmp_path, "train", SplitCounts(), True)) == 1
+    with pytest.raises(DorbError, match="input 2 of --valid has 1,001 references"):
+        write_spool(examples, tmp_path, "valid", SplitCounts(), True)
+
+
+def test_sgml_tags_that_never_close_are_refused(tmp_path):
+    (tmp_path / "a.sgm").write_text("<doc <seg \n" * 200_000)  # hours, were each read to the end
+    with pytest.raises(DorbError, match="holds no <seg>"):
+        read_sgml(tmp_path / "a.sgm")
 
 
 def test_a_talkative_program_does_not_fill_the_disk():

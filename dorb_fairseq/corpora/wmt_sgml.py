@@ -8,7 +8,7 @@ from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import read_lines
 
 _DOC_OR_SEGMENT = re.compile(
-    r"<doc\b(?P<doc>[^>]*)>|<seg\b(?P<seg>[^>]*)>(?P<text>.*?)(?P<end></seg>|(?=<seg\b)|\Z)",
+    r"<doc\b(?P<doc>[^<>]*)>|<seg\b(?P<seg>[^<>]*)>(?P<text>.*?)(?P<end></seg>|(?=<seg\b)|\Z)",
     re.IGNORECASE | re.DOTALL,
 )
 _QUOTES = {"&quot;": '"', "&apos;": "'"}

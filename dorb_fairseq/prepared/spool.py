@@ -10,6 +10,7 @@ from tqdm import tqdm
 from dorb_fairseq.corpora import Dropped
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
+from dorb_fairseq.limits import example_excess
 from dorb_fairseq.prepared.examples import from_line, to_line
 from dorb_fairseq.prepared.manifest import SplitCounts
 
@@ -48,6 +49,10 @@ def write_spool(
                 counts.drop("empty source")
             elif split == "train" and needs_references and not example.references:
                 counts.drop("no reference")
+            elif excess := example_excess(example):
+                if split != "train":
+                    raise DorbError(f"input {spool.inputs + 1} of --{split} {excess}")
+                counts.drop("over a size limit")
             else:
                 file.write(to_line(example))
                 spool.inputs += 1

@@ -8,6 +8,7 @@ import numpy as np
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
+from dorb_fairseq.limits import example_excess, outputs_excess
 
 
 class MissingExtra(DorbError):
@@ -46,7 +47,7 @@ class Reward(ABC):
         for index in dict(zip(map(id, examples), range(len(examples)), strict=True)).values():
             example = examples[index]
             problem = _malformed(example, index, self.needs_references)
-            if not problem and (lack := self._example_problem(example)):
+            if not problem and (lack := example_excess(example) or self._example_problem(example)):
                 problem = f"example {index} {lack}"
             if problem:
                 raise DorbError(f"reward {self.name}: {problem}")
@@ -110,7 +111,8 @@ def _find_problem(hypotheses: Sequence[str], examples: Sequence[Example]) -> str
     for index, hypothesis in enumerate(hypotheses):
         if not isinstance(hypothesis, str):
             return f"output {index} is {reprlib.repr(hypothesis)}, not a string"
-    return None
+    excess = outputs_excess(hypotheses)
+    return excess and f"the batch {excess}"
 
 
 def _malformed(example: Example, index: int, needs_references: bool) -> str | None:

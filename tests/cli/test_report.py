@@ -61,12 +61,11 @@ def test_pdf_plots_embed_true_type_and_stay_in_their_folder():
 
 
 def test_a_failed_write_keeps_the_old_page(monkeypatch, capsys):
-    def fill_the_disk(path, content):
-        path.write_text("half")
+    def fill_the_disk(descriptor):
         raise OSError(28, "No space left on device")
 
     Path("new/report.html").write_text("old")
-    monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
+    monkeypatch.setattr("os.fsync", fill_the_disk)
     assert main(["report", "new"]) == 1
     assert "cannot write new/report.html: No space left" in capsys.readouterr().err
     assert Path("new/report.html").read_text() == "old"
