@@ -103,6 +103,24 @@ def _resume_legacy_ddp_after_errors(fairseq: Any) -> None:
     fairseq.distributed.LegacyDistributedDataParallel.no_sync = no_sync
 
 
+def _allow_half_precision_anywhere(fairseq: Any) -> None:
+    """`--bf16` turns on `--tpu`, and `--fp16` keeps its flat gradients under a GPU's number."""
+    parse = fairseq.options.parse_args_and_arch
+
+    def parse_for_this_machine(*args: Any, **kwargs: Any) -> Any:
+        import torch
+
+        parsed = parse(*args, **kwargs)
+        flags = parsed[0] if isinstance(parsed, tuple) else parsed
+        if getattr(flags, "bf16", False) and fairseq.utils.xm is None:  # no torch_xla
+            flags.tpu = False
+        if getattr(flags, "fp16", False) and not torch.cuda.is_available():
+            flags.fp16_no_flatten_grads = True
+        return parsed
+
+    fairseq.options.parse_args_and_arch = parse_for_this_machine
+
+
 def _give_mbart_task_its_args(fairseq: Any) -> None:
     """The mBART task still reads `args`, which its base class has renamed `cfg`."""
     from functools import cached_property
@@ -173,6 +191,7 @@ def _load_fairseq(run: Callable[[], None]) -> None:
         _disable_encoder_fast_path,
         _configure_pytorch_ddp,
         _resume_legacy_ddp_after_errors,
+        _allow_half_precision_anywhere,
         _give_mbart_task_its_args,
         _broadcast_objects_with_torch,
         _read_local_rank,

@@ -2,7 +2,7 @@
 
     python scripts/benchmark_pretrained.py runs/t5/data runs/t5/mle/checkpoint_best.pt
 
-Both sides decode only, with one model and one length limit, and complete the same samples.
+Both sides decode only, with one model, and complete the same samples of at most --limit tokens.
 `generate` gets one call for each prefix length, with all unfinished samples K times in its batch.
 """
 
@@ -76,9 +76,11 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=4, help="inputs a batch")
     parser.add_argument("--batches", type=int, default=3)
     parser.add_argument("--rollouts", type=int, default=4)
+    parser.add_argument("--limit", type=int, default=100)
     args = parser.parse_args()
 
     task, model, batches = load(args.data, args.checkpoint, args.batch, args.batches)
+    task.max_output_length = args.limit
     reader = task.build_criterion(Namespace(criterion="scst")).reader
     seconds: Counter[str] = Counter()
     tokens: Counter[str] = Counter()

@@ -20,13 +20,15 @@ baseline=$(cd "$1" && pwd)
 cd "$root"
 
 if [[ -d wheels ]]; then
-    [[ -d $work/site ]] ||
-        "$python" -m pip install --quiet --no-index --no-deps --target "$work/site" wheels/*.whl
+    # Not with pip, whose later versions reject the metadata of omegaconf 2.0.
+    for wheel in wheels/*.whl; do "$python" -m zipfile -e "$wheel" "$work/site"; done
     echo "import dorb_fairseq_compat; dorb_fairseq_compat.install()" >"$work/site/sitecustomize.py"
     export PYTHONPATH=$root:$work/site
 fi
 "$python" -c 'import torch; torch.cuda.is_available() or print("No GPU: this measures the CPU.")'
 "$python" -m pytest -q tests/criterions/test_accelerators.py tests/decoding -k gpu
+devices=${CUDA_VISIBLE_DEVICES:-0}
+export CUDA_VISIBLE_DEVICES=${devices%%,*} # or fairseq would take them all
 
 # Only a trained model's outputs end, and how long they are decides the time.
 model=$work/base/checkpoint_last.pt

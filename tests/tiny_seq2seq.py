@@ -82,5 +82,6 @@ def save(kind, folder):
             if weight.requires_grad or not isinstance(weight, torch.nn.Parameter):
                 weight += 0.2 * torch.randn_like(weight)  # away from initial zeros and ones
     model.save_pretrained(folder)
+    tokenizer.model_max_length = 96
     tokenizer.save_pretrained(folder)
     return folder

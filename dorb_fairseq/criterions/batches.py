@@ -26,6 +26,7 @@ class BatchReader:
         if getattr(self._task_flags, "left_pad_target", False) in (True, "True"):
             raise DorbError("sampling needs targets padded on the right; drop --left-pad-target")
         self.lang = cfg.reward_lang or getattr(self._task_flags, "target_lang", None) or "en"
+        self.has_references: bool = getattr(task, "has_references", True)
         self._bpe = task.build_bpe(bpe_cfg)
         self._tokenizer = task.build_tokenizer(tokenizer_cfg)
         self.detokenize = build_detokenizer(self.dictionary, self._bpe, self._tokenizer, self.lang)

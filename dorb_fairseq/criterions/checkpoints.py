@@ -16,6 +16,7 @@ from fairseq.trainer import Trainer
 
 from dorb_fairseq.criterions import alarm, ranks
 from dorb_fairseq.criterions.patching import Method, around
+from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import open_whole, remove_drafts
 
 logger = logging.getLogger(__name__)
@@ -56,6 +57,11 @@ def _begin(load: Method, cfg: Any, trainer: Any, **kwargs: Any) -> Any:
         if ranks.rank() == 0:
             remove_drafts(Path(cfg.save_dir))
         loaded = load(cfg, trainer, **kwargs)
+        if trainer.get_num_updates() and getattr(trainer.get_model(), "has_new_adapters", False):
+            raise DorbError(
+                "cannot resume with other --lora flags than the checkpoint's. To start a new run "
+                "from its weights, use --finetune-from-model and another --save-dir"
+            )
     flags = trainer.cfg.optimization
     if 0 < flags.max_update <= trainer.get_num_updates():
         logger.info("the checkpoint has reached --max-update %d already", flags.max_update)

@@ -49,7 +49,7 @@ class PolicyGradientCriterion(FairseqCriterion):
         """Called once weights are loaded, with the checkpoint's extra state if there was one."""
         _check_model(trainer.get_model())
         self._check_best_metric(trainer.cfg.checkpoint)
-        if loaded is None:
+        if loaded is None and not getattr(trainer.get_model(), "is_pretrained", False):
             logger.warning(
                 "no checkpoint was loaded, and RL learns little from random weights: "
                 "pass --finetune-from-model"

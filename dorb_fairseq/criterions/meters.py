@@ -20,7 +20,7 @@ _LOSSES = {
 }
 _MEANS = {
     **dict.fromkeys(("sample_reward", "baseline", "advantage"), "samples"),
-    **dict.fromkeys(("sample_len", "prefix_len", "unfinished"), "samples"),
+    **dict.fromkeys(("sample_len", "prefix_len", "unfinished", "start_kl"), "samples"),
     "transport": "ntokens",
 }
 

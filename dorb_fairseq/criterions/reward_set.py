@@ -28,11 +28,10 @@ class RewardSet:
             self.metrics = tuple(known.get(spec) or self._add_metric(spec) for spec in specs)
             if not self.metrics:
                 raise DorbError("--bandit-metrics names no metric")
-        has_references = getattr(reader._task, "has_references", True)
-        if not has_references:
+        if not reader.has_references:
             check_without_references(cfg)
         for reward in self.by_name.values():
-            if reward.needs_references and not has_references:
+            if reward.needs_references and not reader.has_references:
                 raise DorbError(
                     f"reward {reward.name} needs references, and the data has none: choose "
                     "--rewards that read only the source, such as faithfulness or your own"

@@ -7,18 +7,21 @@ from torch import Tensor
 class Grid:
     """Far cheaper than a copy of an input's matrix for each of its rows."""
 
-    def __init__(self, owners: Tensor, size: int) -> None:
-        """Row n belongs to `owners[n]`, one of `size`. An owner's rows keep their order."""
+    def __init__(self, owners: Tensor) -> None:
+        """Row n belongs to `owners[n]`. An owner's rows keep their order."""
         ordered, order = owners.sort(stable=True)
         places = torch.arange(len(order), device=order.device) - torch.searchsorted(
             ordered, ordered
         )
-        self.width = int(places.max()) + 1  # the most rows that an owner has
-        self._size = size
-        self._cells = torch.empty_like(order).scatter_(0, order, ordered * self.width + places)
+        first, last, last_place = torch.stack([ordered[0], ordered[-1], places.max()]).tolist()
+        self.owners = slice(first, last + 1)  # a chunk of rollouts has only a few of a batch's
+        self.width = last_place + 1  # the most rows that an owner has
+        self._size = last + 1 - first
+        cells = (ordered - first) * self.width + places
+        self._cells = torch.empty_like(order).scatter_(0, order, cells)
 
     def spread(self, rows: Tensor) -> Tensor:
-        """[N, ...] to [size, width, ...], with zeros where an owner has fewer."""
+        """[N, ...] to [owners, width, ...], with zeros where an owner has fewer."""
         cells = rows.new_zeros(self._size * self.width, *rows.shape[1:])
         return cells.index_copy_(0, self._cells, rows).unflatten(0, (self._size, self.width))
 

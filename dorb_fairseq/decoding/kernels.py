@@ -1,6 +1,7 @@
 """The two irregular reads of tree decoding: compiled for the CPU, in plain torch elsewhere."""
 
 import math
+from contextlib import nullcontext
 from typing import Any
 
 import numba
@@ -8,8 +9,10 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 GREEDY = -1.0  # as noise: take the likeliest token
+_ANY_SHAPE = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 # Reordered sums vectorise. Infinities and NaN keep their meaning.
 _compiled = numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "arcp"})
@@ -79,8 +82,15 @@ def attend_with_torch(
     mask = (slots >= 0)[:, None, None]
     if bias is not None:
         mask = bias[:, None].type_as(queries).where(mask, -torch.inf)
-    mixed = F.scaled_dot_product_attention(queries[:, :, None], keys, values, mask, scale=scale)
-    return mixed[:, :, 0]
+    return fused_attention(queries[:, :, None], keys, values, mask, scale)[:, :, 0]
+
+
+def fused_attention(
+    queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float
+) -> Tensor:
+    """Without cuDNN's kernel, which is built anew for each shape: ours change at every token."""
+    with sdpa_kernel(_ANY_SHAPE) if queries.is_cuda else nullcontext():
+        return F.scaled_dot_product_attention(queries, keys, values, mask, scale=scale)
 
 
 @_compiled

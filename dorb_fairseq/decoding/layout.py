@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dorb_fairseq.decoding.grid import Grid
+from dorb_fairseq.decoding.kernels import fused_attention
 
 Transform = Callable[[Tensor], Tensor]
 
@@ -47,10 +48,9 @@ class Attention:
     def mix(self, queries: Tensor, memory: Tensor, mask: Tensor) -> Tensor:
         """Fused attention of `queries` [B, T, H, D] over `memory` [B, S, 2, H, D]."""
         keys, values = memory.permute(2, 0, 3, 1, 4)
-        mixed = F.scaled_dot_product_attention(
-            queries.transpose(1, 2), keys, values, mask, scale=self.scale
+        return fused_attention(queries.transpose(1, 2), keys, values, mask, self.scale).transpose(
+            1, 2
         )
-        return mixed.transpose(1, 2)
 
 
 class Layer(NamedTuple):
@@ -92,9 +92,9 @@ class Layout:
 
     def read_source(self, grid: Grid, index: int, x: Tensor) -> Tensor:
         """Layer `index`'s attention for the N rows of a `grid` over the inputs."""
-        attention, mask = self.layers[index].source, ~self.padding[:, None, None]
+        attention, mask = self.layers[index].source, ~self.padding[grid.owners, None, None]
         queries = grid.spread(attention.project(x)[:, 0])
-        return grid.collect(attention.mix(queries, self.source_memories[index], mask))
+        return grid.collect(attention.mix(queries, self.source_memories[index][grid.owners], mask))
 
 
 def standard_layer(layer: Any, is_pre_norm: bool) -> Layer:

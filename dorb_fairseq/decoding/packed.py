@@ -23,7 +23,7 @@ def packed_scores(
         is_real, wanted: [P, T]. Each output's real steps come first.
     """
     outputs, positions = is_real.nonzero().T
-    by_output, by_input = Grid(outputs, len(inputs)), Grid(inputs[outputs], len(layout.source))
+    by_output, by_input = Grid(outputs), Grid(inputs[outputs])
     steps = torch.arange(by_output.width, device=inputs.device)
     distances = steps[:, None] - steps
     mask = distances >= 0

@@ -74,7 +74,9 @@ class Policy:
         given = self.rules.forced[inputs]
         noise = self._noise(given) if count else torch.empty(given.shape, device=given.device)
         noise.view(-1, group, given.size(1))[:, count:] = GREEDY
-        return self._decode(inputs, given, noise)
+        outputs = self._decode(inputs, given, noise)
+        self._stepper.restart()  # frees its cache
+        return outputs
 
     def first_of_each(self, outputs: Outputs, count: int) -> Outputs:
         """The first `count` outputs in each input's group, with no more padding than they need."""

@@ -39,9 +39,7 @@ class TransformerStepper:
         if parents is not None:
             self._inputs, self._ancestors = self._inputs[parents], self._ancestors[parents]
             if self._has_grid:
-                self._read_source = partial(
-                    layout.read_source, Grid(self._inputs, len(layout.source))
-                )
+                self._read_source = partial(layout.read_source, Grid(self._inputs))
             else:
                 self._read_source = partial(_read_rows, layout, self._source_rows[self._inputs])
 

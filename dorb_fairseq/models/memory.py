@@ -29,9 +29,10 @@ class Memory:
         """Each output's vector [N, X] times its input's matrix [B, X, Y], as [N, Y]."""
         if self.rows is None:
             return torch.bmm(vectors[:, None], matrices)[:, 0]
-        return self._grid.collect(torch.bmm(self._grid.spread(vectors), matrices))
+        grid = self._grid
+        return grid.collect(torch.bmm(grid.spread(vectors), matrices[grid.owners]))
 
     @cached_property
     def _grid(self) -> Grid:
         assert self.rows is not None
-        return Grid(self.rows, len(self.states))
+        return Grid(self.rows)

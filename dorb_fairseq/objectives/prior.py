@@ -100,7 +100,7 @@ class _Divergence(torch.autograd.Function):
             log_probs, priors = scores[places].log_softmax(-1), log_priors.exp()
             negentropy = log_priors.clamp_(min=_LOG_ZERO).mul_(priors).sum(-1)
             priors.masked_fill_(log_probs.isneginf(), 0)  # what cannot occur at a step is left out
-            cross = torch.linalg.vecdot(priors, log_probs.clamp_(min=_LOG_ZERO))
+            cross = (priors * log_probs.clamp_(min=_LOG_ZERO)).sum(-1)
             divergences[places] = negentropy - cross
             gradient[places] = log_probs.exp_().mul_(priors.sum(-1, keepdim=True)).sub_(priors)
         context.save_for_backward(gradient)

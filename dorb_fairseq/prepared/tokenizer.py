@@ -9,7 +9,7 @@ from typing import Any
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.prepared.vocabulary import Vocabulary, tidy_spaces
-from dorb_fairseq.pretrained import load_tokenizer, quiet_transformers
+from dorb_fairseq.pretrained import load_tokenizer
 
 TOKENIZER_FOLDER = "tokenizer"
 
@@ -89,14 +89,17 @@ class TokenizerVocabulary(Vocabulary):
         return [self.unk if index in self._controls else index for index in ids]
 
     def _opening(self, name: str, side: str) -> Sequence[int]:
-        problem = f"the tokenizer of {name} does not suit an encoder-decoder model"
-        try:
-            with quiet_transformers():
-                ids = self.tokenizer(**{side: ""})["input_ids"]
-        except (KeyError, TypeError, ValueError) as error:
-            raise DorbError(f"{problem} until it is saved with src_lang and tgt_lang") from error
-        if self.pad in (None, self.eos) or ids[-1:] != [self.eos]:
-            raise DorbError(f"{problem}: it needs a padding token, and to end each text with EOS")
+        # Left unsaid, both languages would be English.
+        if hasattr(self.tokenizer, "tgt_lang") and not self.tokenizer.init_kwargs.get("tgt_lang"):
+            raise DorbError(
+                f"{name} is multilingual: load its tokenizer with src_lang and tgt_lang, "
+                "and save it with the model in a folder"
+            )
+        ids = self.tokenizer(**{side: ""})["input_ids"]
+        if self.pad in (None, self.eos):
+            raise DorbError(f"{name} has no padding token: is it an encoder-decoder model?")
+        if ids[-1:] != [self.eos]:
+            raise DorbError(f"{name} does not end a text with EOS, as T5, BART and Marian do")
         if getattr(self.tokenizer, "separate_vocabs", False):
             raise DorbError(f"{name} has one vocabulary for each side, and only joint ones work")
         return ids[:-1]

@@ -37,6 +37,9 @@ class PreparedTask(GeneratingTask):
         super().__init__(cfg, dictionary, dictionary)
         self.max_output_length: int | None = cfg.max_output_length
         self.longest_source = manifest.options.get("cut_at")
+        for limit in ("max_source_positions", "max_target_positions"):
+            if getattr(cfg, limit) == getattr(PreparedConfig, limit):  # so not the user's choice
+                setattr(cfg, limit, max(getattr(cfg, limit), self.longest_source or 0))
         self.has_references = manifest.splits["train"].references > 0
 
     @classmethod

@@ -1,12 +1,15 @@
-"""What a GPU run relies on. All but the last test show it on a CPU."""
+"""What a GPU run relies on. All but the last tests show it on a CPU."""
 
 import logging
+import math
 import threading
 
 import pytest
 import torch
+from fairseq.utils import apply_to_sample
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from dorb_fairseq.cli import main
 from dorb_fairseq.decoding import kernels, stepper
 from dorb_fairseq.decoding.budget import RolloutBudget
 from dorb_fairseq.decoding.policy import Policy
@@ -15,7 +18,16 @@ from tests import toy
 from tests.stepping import gradients
 
 APDC = f"{toy.TRANSFORMER} --criterion apdc --rewards chrf --dropout 0"
-WAITS = ("item", "local_scalar_dense", "nonzero", "unique", "masked_select", "is_nonzero", "equal")
+WAITS = (
+    "item",
+    "local_scalar_dense",
+    "nonzero",
+    "unique",
+    "masked_select",
+    "is_nonzero",
+    "equal",
+    "tolist",
+)
 
 
 @pytest.fixture
@@ -121,15 +133,17 @@ def test_out_of_memory_halves_the_chunk_and_changes_nothing_else(copy_data, monk
 @pytest.mark.parametrize("flags", [toy.TRANSFORMER, toy.LSTM], ids=["Transformer", "LSTM"])
 def test_log_probabilities_stay_float32_and_near_the_exact_ones(copy_data, flags, precision):
     flags = f"{flags} --criterion apdc --rewards chrf --kl-weight 0.1 --rollout-stride 4"
+    flags += " --prior-context sample"  # where barred tokens have no finite score
     model, criterion, batch = toy.build(copy_data, flags)
     policy = criterion.reader.policy(model.eval(), batch)
     samples = policy.sample(1)
     exact = policy.log_probs(samples)
     if precision != "autocast":
         model.to(getattr(torch, precision))
-    with torch.autocast("cpu", enabled=precision == "autocast"):
+    with torch.autocast("cpu", torch.float16, enabled=precision == "autocast"):
         found = criterion.reader.policy(model, batch, for_gradients=True).log_probs(samples)
         loss = criterion(model.train(), batch)[0]
+    assert loss.isfinite()
     assert found.dtype == loss.dtype == torch.float32
     assert not found.equal(exact)
     torch.testing.assert_close(found, exact, rtol=0, atol=0.15)
@@ -158,3 +172,25 @@ def test_fairseq_train_runs_on_a_gpu(copy_data, fine_tune, tmp_path, monkeypatch
     torch.cuda.reset_peak_memory_stats()
     train_briefly(copy_data, tmp_path, f"{fine_tune} {flag}")
     assert torch.cuda.max_memory_allocated() > torch.cuda.memory_allocated()
+
+
+@pytest.mark.parametrize("kind", ["t5", "bart"])
+@pytest.mark.parametrize("device", ["cpu", "cuda"], ids=["as a gpu would", "on a gpu"])
+def test_a_pretrained_model_decodes_alike(tmp_path, as_on_a_gpu, kind, device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    pytest.importorskip("transformers", reason="needs the hf extra")
+    from tests import tiny_seq2seq
+
+    folder, table = tiny_seq2seq.save(kind, tmp_path / kind), tmp_path / "pairs.csv"
+    table.write_text("\n".join(["source,target", *map(",".join, toy.copy_pairs(5, seed=1))]))
+    splits = f"--train {table} --valid {table} --out {tmp_path}/data"
+    assert main(f"prepare table {splits} --hf-tokenizer {folder}".split()) == 0
+    flags = f"--task text_to_text --arch hf_seq2seq --hf-model {folder} --max-output-length 10"
+    flags += " --criterion apdc --rewards chrf --prior none"
+    model, criterion, batch = toy.build(tmp_path / "data", flags)
+    expected = update(model, criterion, batch)[:2]
+    as_on_a_gpu()
+    batch = apply_to_sample(lambda tensor: tensor.to(device), batch)
+    assert update(model.to(device), criterion, batch)[:2] == pytest.approx(expected, abs=1e-3)
+    assert math.isfinite(update(model.bfloat16(), criterion, batch)[0])

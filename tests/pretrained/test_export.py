@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import pytest
@@ -13,7 +14,13 @@ TRAINING = "--lr 2e-2 --max-update 4 --disable-validation"
 
 @pytest.mark.parametrize(
     ("kind", "more"),
-    [("t5", "--lora-rank 2"), ("flan", ""), ("bart", ""), ("marian", "--lora-rank 2")],
+    [
+        ("t5", "--lora-rank 2"),
+        ("flan", ""),
+        ("bart", ""),
+        ("marian", ""),
+        ("pegasus", "--lora-rank 2"),
+    ],
 )
 @torch.no_grad()
 def test_the_exported_model_writes_what_the_checkpoint_does(pretrained, tmp_path, kind, more):
@@ -43,6 +50,7 @@ def test_the_exported_model_writes_what_the_checkpoint_does(pretrained, tmp_path
     )
     for index, text in zip(batch["id"].tolist(), written, strict=True):
         assert task.vocabulary.decode(printed[index]).split() == text.replace("\0", "").split()
+    assert json.loads((out / "config.json").read_text())["tie_word_embeddings"] == (kind != "flan")
     assert "'hen ' + text" in (out / "README.md").read_text()
 
 

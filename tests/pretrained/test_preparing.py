@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -64,6 +65,32 @@ def test_losses_are_reported_and_references_stay_raw(pretrained, tmp_path, capsy
     (typed,), _ = task.get_interactive_tokens_and_lengths([rows[0]["source"]], str)
     assert typed.equal(longest)
     assert prepare(tmp_path, rows, "--overwrite --vocab-size 300") == 0
+
+
+def test_a_long_limit_reaches_fairseq_unless_the_model_has_fewer_positions(pretrained, tmp_path):
+    rows = [{"source": "ant", "target": "bee"}]
+    t5, bart = pretrained("t5"), pretrained("bart")
+    assert prepare(tmp_path, rows, f"--hf-tokenizer {t5.folder} --max-length 2048") == 0
+    assert toy.build(tmp_path / "data", t5.flags)[1].task.max_positions() == (2048, 2048)
+    assert prepare(tmp_path, rows, f"--hf-tokenizer {bart.folder} --max-length 97 --overwrite") == 0
+    with pytest.raises(DorbError, match="prepare with --max-length 96"):
+        toy.build(tmp_path / "data", bart.flags)
+
+
+def test_a_multilingual_tokenizer_must_name_its_languages(tmp_path):
+    pieces = [(piece, 0.0) for piece in ("<s>", "<pad>", "</s>", "<unk>", "▁ant", "▁bee")]
+    languages = {"src_lang": "en_XX", "tgt_lang": "de_DE"}
+    transformers.MBart50Tokenizer(pieces).save_pretrained(tmp_path / "unsaid")
+    transformers.MBart50Tokenizer(pieces, **languages).save_pretrained(tmp_path / "said")
+    with pytest.raises(DorbError, match="is multilingual"):
+        TokenizerVocabulary(str(tmp_path / "unsaid"))
+    vocabulary = TokenizerVocabulary(str(tmp_path / "said"))
+    assert vocabulary.encode("ant") == "en_XX ▁ant"
+    assert [vocabulary.symbols[index] for index in vocabulary.ids("bee")] == [
+        "de_DE",
+        "▁bee",
+        "</s>",
+    ]
 
 
 def test_flags_that_do_not_fit_are_refused(pretrained, tmp_path, capsys):

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 
 import pytest
 import torch
@@ -21,12 +22,13 @@ SHORT = "--max-output-length 8 --max-update 2 --disable-validation"
 def test_every_criterion_has_a_gradient_for_every_trained_weight(pretrained, kind, criterion):
     system = pretrained(kind)
     flags = f"{system.flags} --criterion {criterion} --rewards chrf --max-output-length 8"
-    model, built, batch = toy.build(system.data, flags.replace("chrf", "chrf,bleu"))
-    built.curriculum.start({"chrf": 0.0, "bleu": 0.0})
+    model, built, batch = toy.build(system.data, flags)
+    built.curriculum.start({"chrf": 0.0})
     loss = built(model, batch)[0]
     loss.backward()
     assert loss.isfinite()
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.requires_grad)
+    assert all(p.grad.any() for p in model.parameters() if p.requires_grad and p.dim() == 2)
 
 
 @pytest.mark.parametrize(
@@ -59,6 +61,21 @@ def test_each_text_task_trains_and_generates(
     assert len(toy.generate(data, checkpoint, f"--task {task} --max-len-b 4")) == len(batch["id"])
 
 
+def test_a_run_with_lora_and_the_kl_penalty_resumes_exactly(pretrained, tmp_path, caplog):
+    system = pretrained("t5")
+    flags = f"{system.flags} {SHORT} --criterion scst --rewards chrf --lora-rank 2 --kl-weight 1"
+    flags += " --lr 1e-2 --log-interval 1"
+    with caplog.at_level(logging.INFO):
+        whole = toy.train(system.data, tmp_path / "whole", f"{flags} --max-update 4")
+    divergences = [float(x) for x in re.findall(r'"start_kl": "(.*?)"', caplog.text)]
+    assert divergences[0] == 0 < divergences[3]
+    assert "random weights" not in caplog.text
+    toy.train(system.data, tmp_path / "parts", flags)
+    toy.assert_same_weights(
+        toy.train(system.data, tmp_path / "parts", f"{flags} --max-update 4"), whole
+    )
+
+
 def test_lora_trains_only_adapters_and_passes_to_and_from_runs_without(pretrained, tmp_path):
     system = pretrained("flan")
     flags = f"{system.flags} --lr 1e-2 {SHORT}"
@@ -74,6 +91,9 @@ def test_lora_trains_only_adapters_and_passes_to_and_from_runs_without(pretraine
     kept = state["extra_state"]["dorb"]["start"]["weights"]
     assert all(2 in weight.shape for weight in kept)
 
+    with pytest.raises(DorbError, match="cannot resume with other --lora flags"):
+        toy.train(system.data, tmp_path / "lora", f"{flags} {more} --lora-rank 2 --lora-alpha 9")
+
     logits = []
     for adapters in ("--lora-rank 2", "", "--lora-rank 3 --lora-alpha 5 --lora-modules q,v"):
         model, _, batch = toy.build(system.data, f"{flags} {adapters}")
@@ -86,6 +106,9 @@ def test_a_folder_in_another_vocabulary_is_refused(pretrained, copy_data):
     t5, bart = pretrained("t5"), pretrained("bart")
     with pytest.raises(DorbError, match=f"has another vocabulary.*--hf-tokenizer {t5.folder}"):
         toy.build(bart.data, t5.flags)
+    weights = toy.build(bart.data, bart.flags)[0].state_dict()
+    with pytest.raises(DorbError, match="the checkpoint has another vocabulary"):
+        toy.build(t5.data, t5.flags)[0].load_state_dict(weights)
     with pytest.raises(DorbError, match="cannot read this data's vocabulary: run `dorb prepare`"):
         toy.build(copy_data, f"--arch hf_seq2seq --hf-model {t5.folder}")
 

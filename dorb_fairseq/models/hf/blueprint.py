@@ -11,6 +11,7 @@ from dorb_fairseq.prepared.tokenizer import TokenizerVocabulary
 from dorb_fairseq.pretrained import import_transformers, portable_name, quiet_transformers
 
 FORMAT_VERSION = 1
+FINGERPRINT = "vocabulary_fingerprint"  # also among the weights, as only they reach a new run
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import torch
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.models.hf import lora
-from dorb_fairseq.models.hf.blueprint import Blueprint
+from dorb_fairseq.models.hf.blueprint import FINGERPRINT, Blueprint
 from dorb_fairseq.prepared.staging import staged_folder
 from dorb_fairseq.prepared.tokenizer import TOKENIZER_FOLDER, TokenizerVocabulary
 from dorb_fairseq.pretrained import import_transformers, quiet_transformers
@@ -19,7 +19,7 @@ _CARD = """\
 ---
 library_name: transformers
 ---
-Fine-tuned with dorb_fairseq.
+Fine-tuned with dorb_fairseq. It needs transformers 5 or later.
 
 ```python
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
@@ -42,7 +42,9 @@ def export(checkpoint: Path, out: Path, tokenizer: str | None = None) -> str:
         blueprint.check_vocabulary(vocabulary, f"the tokenizer of {tokenizer}")
 
         network = blueprint.build()
+        weights.pop(FINGERPRINT, None)
         network.load_state_dict({key.removeprefix("network."): x for key, x in weights.items()})
+        network.config.tie_word_embeddings = blueprint.has_tied_output
         network.generation_config = _generation_config(network, vocabulary, blueprint.name)
         network.config.task_specific_params = None  # the starting model's prefixes and beams
         if blueprint.cut_at:

@@ -11,7 +11,7 @@ from dorb_fairseq.errors import DorbError
 from dorb_fairseq.flags import check_ranges
 from dorb_fairseq.models.config import Seq2SeqConfig
 from dorb_fairseq.models.hf import lora
-from dorb_fairseq.models.hf.blueprint import Blueprint
+from dorb_fairseq.models.hf.blueprint import FINGERPRINT, Blueprint
 from dorb_fairseq.models.hf.halves import Decoder, Encoder
 from dorb_fairseq.prepared.tokenizer import TokenizerVocabulary
 from dorb_fairseq.pretrained import load_model
@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 @register_model("hf_seq2seq", dataclass=Seq2SeqConfig)
 class Seq2Seq(FairseqEncoderDecoderModel):
     is_pretrained = True
+    has_new_adapters = False  # whether a loaded checkpoint had others, or none
 
     def __init__(self, network: Any, blueprint: Blueprint, task: Any) -> None:
         super().__init__(Encoder(task.source_dictionary), Decoder(task.target_dictionary))
@@ -29,6 +30,10 @@ class Seq2Seq(FairseqEncoderDecoderModel):
         self.encoder.attach(network)
         self.decoder.attach(network)
         self.decoder.opening = tuple(task.opening_tokens)
+        self.register_buffer(FINGERPRINT, torch.tensor(list(bytes.fromhex(blueprint.vocabulary))))
+        for module in network.modules():
+            if "Sinusoidal" in type(module).__name__:  # an exported model makes these anew
+                module.requires_grad_(False)
 
     @classmethod
     def build_model(cls, cfg: Seq2SeqConfig, task: Any) -> "Seq2Seq":
@@ -47,6 +52,10 @@ class Seq2Seq(FairseqEncoderDecoderModel):
         _check_network(name, network, vocabulary)
 
         model = cls(network, blueprint, task)
+        if (task.longest_source or 0) > (positions := model.encoder.max_positions()):
+            raise DorbError(
+                f"{name} reads {positions} tokens: prepare with --max-length {positions}"
+            )
         if cfg.dropout is not None:
             _set_dropout(network, cfg.dropout)
         if cfg.lora_rank:
@@ -67,9 +76,17 @@ class Seq2Seq(FairseqEncoderDecoderModel):
         return self.decoder(prev_output_tokens, self.encoder(src_tokens), wanted=wanted)
 
     def upgrade_state_dict_named(self, state_dict: dict[str, Tensor], name: str) -> None:
-        fitting = dict(lora.adapted(state_dict, self.state_dict()))
-        state_dict.clear()
-        state_dict.update(fitting)
+        own = self.state_dict()
+        if (
+            state_dict.setdefault(FINGERPRINT, own[FINGERPRINT]).tolist()
+            != own[FINGERPRINT].tolist()
+        ):
+            raise DorbError(f"the checkpoint has another vocabulary than {self.blueprint.name}")
+        fitting = lora.adapted(state_dict, own)
+        self.has_new_adapters = fitting is not state_dict
+        if self.has_new_adapters:
+            state_dict.clear()
+            state_dict.update(fitting)
 
     def half(self) -> "Seq2Seq":
         self._warn_of_overflow("--fp16")
