@@ -18,16 +18,7 @@ from tests import toy
 from tests.stepping import gradients
 
 APDC = f"{toy.TRANSFORMER} --criterion apdc --rewards chrf --dropout 0"
-WAITS = (
-    "item",
-    "local_scalar_dense",
-    "nonzero",
-    "unique",
-    "masked_select",
-    "is_nonzero",
-    "equal",
-    "tolist",
-)
+WAITS = ("item", "local_scalar_dense", "nonzero", "unique", "masked_select", "is_nonzero", "equal")
 
 
 @pytest.fixture
@@ -69,13 +60,15 @@ class Waits(TorchDispatchMode):
         return operation(*args, **(kwargs or {}))
 
 
-def test_the_host_waits_only_between_stretches_of_tokens(copy_data, as_on_a_gpu):
+def test_the_host_waits_only_between_stretches_of_tokens(copy_data, as_on_a_gpu, monkeypatch):
     flags = f"{APDC} --sample-max-len-a 0 --sample-max-len-b 23"
     model, criterion, batch = toy.build(copy_data, flags)
     as_on_a_gpu()
     policy = criterion.reader.policy(model.eval(), batch)
     extend, seen = policy._stepper.extend, []
     policy._stepper.extend = lambda *step: seen.append(waits.count) or extend(*step)
+    to_list = torch.Tensor.tolist  # which reads a CPU's memory without any operation
+    monkeypatch.setattr(torch.Tensor, "tolist", lambda x: (x.nonzero(), to_list(x))[1])
     with Waits() as waits:
         policy.sample(8)
     assert len(seen) == 24
