@@ -5,36 +5,24 @@ The parts are the model's own modules, and apply no dropout. D is a head's width
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
-import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from dorb_fairseq.decoding.grid import Grid
 from dorb_fairseq.decoding.kernels import fused_attention
+from dorb_fairseq.decoding.linear import Linear
 
 Transform = Callable[[Tensor], Tensor]
-
-
-def joined(*layers: Any) -> Transform:
-    """Linear layers that read the same input, as one product. Small steps are mostly overhead."""
-    if any(type(layer) is not nn.Linear for layer in layers):  # LoRA's, for one
-        return layers[0] if len(layers) == 1 else lambda x: torch.cat([f(x) for f in layers], -1)
-    if len(layers) == 1:
-        return partial(F.linear, weight=layers[0].weight, bias=layers[0].bias)
-    biases = [layer.bias for layer in layers]
-    bias = None if biases[0] is None else torch.cat(biases)
-    return partial(F.linear, weight=torch.cat([layer.weight for layer in layers]), bias=bias)
 
 
 class Attention:
     def __init__(self, projections: Sequence[Any], heads: int, scale: float, of_self: bool) -> None:
         """`projections` make the queries, keys, values and output."""
         *inputs, out = projections
-        self._own = joined(*inputs) if of_self else joined(inputs[0])
-        self._other, self.out = inputs[1:], joined(out)
+        self._own = Linear(*inputs) if of_self else Linear(inputs[0])
+        self._other, self.out = inputs[1:], Linear(out)
         self._parts, self._heads, self.scale = 3 if of_self else 1, heads, scale
 
     def project(self, x: Tensor) -> Tensor:
@@ -43,7 +31,7 @@ class Attention:
 
     def remember(self, source: Tensor) -> Tensor:
         """[B, S, C] to keys and values [B, S, 2, H, D]."""
-        return joined(*self._other)(source).unflatten(-1, (2, self._heads, -1))
+        return Linear(*self._other)(source).unflatten(-1, (2, self._heads, -1))
 
     def mix(self, queries: Tensor, memory: Tensor, mask: Tensor) -> Tensor:
         """Fused attention of `queries` [B, T, H, D] over `memory` [B, S, 2, H, D]."""
@@ -104,7 +92,7 @@ def standard_layer(layer: Any, is_pre_norm: bool) -> Layer:
         projections = (x.q_proj, x.k_proj, x.v_proj, x.out_proj)
         return Attention(projections, x.num_heads, x.head_dim**-0.5, of_self)
 
-    widen, activate, narrow = joined(layer.fc1), layer.activation_fn, joined(layer.fc2)
+    widen, activate, narrow = Linear(layer.fc1), layer.activation_fn, Linear(layer.fc2)
     norms = (layer.self_attn_layer_norm, layer.encoder_attn_layer_norm, layer.final_layer_norm)
     return Layer(
         attention(layer.self_attn, of_self=True),

@@ -37,14 +37,17 @@ class TransformerStepper:
     def extend(self, parents: Tensor | None, tokens: Tensor) -> Tensor:
         layout = self._layout
         if parents is not None:
-            self._inputs, self._ancestors = self._inputs[parents], self._ancestors[parents]
+            self._inputs = self._inputs.take(parents)
+            self._ancestors = self._ancestors.index_select(0, parents)
             if self._has_grid:
                 self._read_source = partial(layout.read_source, Grid(self._inputs))
             else:
-                self._read_source = partial(_read_rows, layout, self._source_rows[self._inputs])
+                self._read_source = partial(
+                    _read_rows, layout, self._source_rows.index_select(0, self._inputs)
+                )
 
-        first, end = self._used, self._used + len(tokens)
-        if end > len(self.memories[0]):  # beam search does not say how far it will go
+        first, end = self._used, self._used + tokens.size(0)
+        if end > self.memories[0].size(0):  # beam search does not say how far it will go
             self._reserve(2 * end)
         self._used = end
         own_rows = torch.arange(first, end, device=tokens.device)[:, None]

@@ -12,6 +12,7 @@ from fairseq.modules.transformer_layer import TransformerDecoderLayer, Transform
 from torch import Tensor
 
 from dorb_fairseq.decoding.layout import Layout, Transform, standard_layer
+from dorb_fairseq.decoding.linear import Linear
 
 
 def is_plain_transformer(model: Any) -> bool:
@@ -45,16 +46,17 @@ def transformer_layout(decoder: Any, encoded: Any, max_steps: int) -> Layout:
         no_padding = torch.full((1, max_steps), decoder.padding_idx + 1, device=padding.device)
         table = decoder.embed_positions(no_padding)[0]  # [T, C]
 
-    def embed(tokens: Tensor, positions: Tensor) -> Tensor:
-        x = decoder.embed_scale * decoder.embed_tokens(tokens)
-        x = _apply(x, decoder.quant_noise, decoder.project_in_dim)
-        return _apply(x if table is None else x + table[positions], decoder.layernorm_embedding)
+    opening = (decoder.quant_noise, decoder.project_in_dim)
+    look_up, scale, norm = decoder.embed_tokens, decoder.embed_scale, decoder.layernorm_embedding
 
-    def project(x: Tensor) -> Tensor:
-        return _apply(x, decoder.layer_norm, decoder.project_out_dim, decoder.output_projection)
+    def embed(tokens: Tensor, positions: Tensor) -> Tensor:
+        x = _apply(scale * look_up(tokens), *opening)
+        return _apply(x if table is None else x + table.index_select(0, positions), norm)
+
+    closing = (decoder.layer_norm, decoder.project_out_dim, Linear(decoder.output_projection))
 
     layers = [standard_layer(x, x.normalize_before) for x in decoder.layers.children()]
-    return Layout(source.transpose(0, 1), padding, embed, layers, project)
+    return Layout(source.transpose(0, 1), padding, embed, layers, lambda x: _apply(x, *closing))
 
 
 def _apply(x: Tensor, *modules: Transform | None) -> Tensor:

@@ -54,26 +54,25 @@ def decode(
     stepper.restart(given.numel())
     for first in range(0, given.size(1), stretch):
         steps = slice(first, first + stretch)
-        follow, draws = given[walks, steps], noise[walks, steps]
+        follow, draws = (x[:, steps].index_select(0, walks) for x in (given, noise))
         leaders, groups = _group(nodes, latest, follow[:, :-1], rules.pad)
-        parents: Tensor | None = nodes[leaders]
-        taken = []
-        for step in range(follow.size(1)):
-            scores = stepper.extend(parents, latest[leaders])
-            rules.ban(scores, is_first_step=first + step == 0)
-            picked = pick_tokens(scores, groups, draws[:, step].contiguous())
-            picked = picked.where(follow[:, step] == rules.pad, follow[:, step])
-            if step:  # a walk that has ended idles until the next look
+        parents: Tensor | None = nodes.take(leaders)
+        for step, (token, draw) in enumerate(zip(follow.T, draws.T, strict=True), first):
+            scores = stepper.extend(parents, latest.take(leaders))
+            rules.ban(scores, is_first_step=step == 0)
+            picked = pick_tokens(scores, groups, draw.contiguous()).where(token == rules.pad, token)
+            if parents is None:  # a walk that has ended idles until the next look
                 has_ended = latest == rules.stop
-                picked = picked.masked_fill(has_ended, rules.stop)
-            taken.append(picked.masked_fill(has_ended, rules.pad) if step else picked)
-            parents, latest = None, picked
-        outputs[walks, steps] = torch.stack(taken, dim=1)
+                latest = picked.masked_fill(has_ended, rules.stop)
+                picked = picked.masked_fill(has_ended, rules.pad)
+            else:
+                parents, latest = None, picked
+            outputs[:, step].index_copy_(0, walks, picked)
 
         going = (latest != rules.stop).nonzero()[:, 0]
-        if not len(going):
+        if not going.numel():
             break
-        walks, nodes, latest = walks[going], groups[going], latest[going]
+        walks, nodes, latest = walks.take(going), groups.take(going), latest.take(going)
     return outputs[:, : int((outputs != rules.pad).sum(1).max())]
 
 
@@ -83,7 +82,7 @@ def _group(nodes: Tensor, latest: Tensor, ahead: Tensor, pad: int) -> tuple[Tens
     Returns a walk [N] of each group, and each walk's group [P].
     """
     walks = torch.arange(len(nodes), device=nodes.device)
-    keys = (nodes << 32) + latest
+    keys = latest.add(nodes, alpha=1 << 32)
     if ahead.size(1):
         alone = walks.where((ahead == pad).any(1), -1)  # what it will pick is not yet known
         distinct, groups = torch.column_stack([keys, alone, ahead]).unique(

@@ -11,6 +11,7 @@ from fairseq.models import FairseqEncoder, FairseqIncrementalDecoder
 from torch import Tensor
 
 from dorb_fairseq.decoding.layout import Layout
+from dorb_fairseq.decoding.linear import Linear
 from dorb_fairseq.decoding.stepper import TransformerStepper
 from dorb_fairseq.models.hf.layouts import LAYOUTS
 
@@ -109,7 +110,7 @@ class Decoder(_Half, FairseqIncrementalDecoder):
 
     def _layout(self, encoded: Encoded) -> Layout:
         make = LAYOUTS[self.network.config.model_type]
-        layout = make(self.network, encoded.states, encoded.padding, self.output_projection)
+        layout = make(self.network, encoded.states, encoded.padding, Linear(self.output_projection))
         embed, project = layout.embed, layout.project
         start = self.network.config.decoder_start_token_id
         layout.embed = lambda tokens, at: embed(self._known(tokens).masked_fill(at == 0, start), at)

@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from dorb_fairseq.decoding.layout import Attention, Layer, Layout, Transform, standard_layer
+from dorb_fairseq.decoding.linear import Linear
 
 # From the network, its encoded source [B, S, C], that's padding, and its output layer.
 LayoutMaker = Callable[[Any, Tensor, Tensor, Transform], Layout]
@@ -23,7 +24,9 @@ def _t5(network: Any, source: Tensor, padding: Tensor, output_layer: Transform) 
             for x in (prefix.SelfAttention, source.EncDecAttention)
         )
         norms = [part.layer_norm for part in (prefix, source, feed_forward)]
-        return Layer(own, other, feed_forward.DenseReluDense, norms, is_pre_norm=True)
+        return Layer(
+            own, other, _t5_feed_forward(feed_forward.DenseReluDense), norms, is_pre_norm=True
+        )
 
     def bias(distances: Tensor) -> Tensor:
         sizes = (first.relative_attention_num_buckets, first.relative_attention_max_distance)
@@ -39,6 +42,15 @@ def _t5(network: Any, source: Tensor, padding: Tensor, output_layer: Transform) 
         lambda x: output_layer(decoder.final_layer_norm(x) * scale),
         bias,
     )
+
+
+def _t5_feed_forward(block: Any) -> Transform:
+    activate, narrow = block.act, Linear(block.wo)
+    if hasattr(block, "wi"):
+        widen = Linear(block.wi)
+        return lambda x: narrow(activate(widen(x)))
+    gate, widen = Linear(block.wi_0), Linear(block.wi_1)
+    return lambda x: narrow(activate(gate(x)) * widen(x))
 
 
 def _bart(network: Any, source: Tensor, padding: Tensor, output_layer: Transform) -> Layout:
