@@ -86,7 +86,8 @@ class Update:
 
         if cfg.kl_weight:
             with self.start.in_place_of(model), without_dropout(model):
-                before = reader.policy(model, batch, None, given, True).log_probs(samples)
+                start = reader.policy(model, batch, given=given, for_gradients=True)  # same path
+                before = start.log_probs(samples)
             surrogate, divergence = output_divergence(log_probs, before, samples.tokens, chosen)
             loss = loss + cfg.kl_weight * surrogate / sample_count(cfg)
             sums["start_kl"] = divergence

@@ -8,13 +8,12 @@ import torch
 from torch import Tensor
 
 from dorb_fairseq.decoding.budget import RolloutBudget, is_out_of_memory
-from dorb_fairseq.decoding.generic import GenericStepper
 from dorb_fairseq.decoding.kernels import GREEDY
 from dorb_fairseq.decoding.packed import packed_scores
+from dorb_fairseq.decoding.paths import layout_maker, other_stepper
 from dorb_fairseq.decoding.rules import OutputRules
 from dorb_fairseq.decoding.scoring import as_forward_pass, next_token_scores, recomputes_activations
 from dorb_fairseq.decoding.stepper import TransformerStepper
-from dorb_fairseq.decoding.transformer import is_plain_transformer, transformer_layout
 from dorb_fairseq.decoding.tree import Stepper, decode
 
 _GPU_STRETCH = 8  # tokens between two waits of the host
@@ -41,23 +40,15 @@ class Policy:
         self.rules = rules
         self._model, self._net_input, self._generator = model, net_input, generator
         self.batch_size = len(rules.start)
-        has_layout = tuned and (is_plain_transformer(model) or _offers(model, "layout"))
-        self._is_packed = for_gradients and has_layout and not recomputes_activations(model)
-        with torch.set_grad_enabled(self._is_packed and torch.is_grad_enabled()):
+        make_layout = layout_maker(model, rules.forced.size(1)) if tuned else None
+        is_packed = for_gradients and make_layout is not None and not recomputes_activations(model)
+        with torch.set_grad_enabled(is_packed and torch.is_grad_enabled()):
             encoded = model.encoder.forward_torchscript(net_input)
-            self._stepper: Stepper
-            if has_layout:
-                self._layout = (
-                    model.decoder.layout(encoded)
-                    if _offers(model, "layout")
-                    else transformer_layout(model.decoder, encoded, rules.forced.size(1))
-                )
-                self._stepper = TransformerStepper(self._layout)
-            elif _offers(model, "stepper") and (tuned or getattr(model, "is_pretrained", False)):
-                # A pretrained model's beam search is itself tuned, and its stepper is not.
-                self._stepper = model.decoder.stepper(encoded)
-            else:
-                self._stepper = GenericStepper(model, encoded)
+            layout = make_layout(encoded) if make_layout else None
+            self._stepper: Stepper = (
+                TransformerStepper(layout) if layout else other_stepper(model, encoded, tuned)
+            )
+        self._packed = layout if is_packed else None
 
     @property
     def is_accelerated(self) -> bool:
@@ -117,8 +108,8 @@ class Policy:
         real, chosen = self.is_real(outputs), self.is_chosen(outputs)
         start = self.rules.start[outputs.inputs, None]
         previous = torch.cat([start, outputs.tokens[:, :-1]], dim=1).where(real, self.rules.pad)
-        if self._is_packed:
-            score = partial(packed_scores, self._layout, outputs.inputs, previous, real, chosen)
+        if self._packed:
+            score = partial(packed_scores, self._packed, outputs.inputs, previous, real, chosen)
             scores = as_forward_pass(self._model, score)
         else:
             net_input = {name: self._rows(x, outputs.inputs) for name, x in self._net_input.items()}
@@ -157,7 +148,3 @@ class Policy:
         with torch.inference_mode():
             tokens = decode(self._stepper, self.rules, inputs, given, noise, stretch)
         return Outputs(inputs, tokens.clone())  # which autograd may then keep
-
-
-def _offers(model: Any, hook: str) -> bool:
-    return getattr(model.decoder, hook, None) is not None

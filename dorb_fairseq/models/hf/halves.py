@@ -35,7 +35,7 @@ class _Half(torch.nn.Module):
     def max_positions(self) -> int:
         return getattr(self.network.config, "max_position_embeddings", _NO_LIMIT)
 
-    def _known(self, tokens: Tensor) -> Tensor:
+    def known(self, tokens: Tensor) -> Tensor:
         """A tokenizer may end in special tokens that its model lacks, as bart-large-cnn's does."""
         size = self.network.get_input_embeddings().num_embeddings
         return tokens.masked_fill(tokens >= size, self.dictionary.unk())
@@ -45,7 +45,7 @@ class Encoder(_Half, FairseqEncoder):
     def forward(self, src_tokens: Tensor, src_lengths: Tensor | None = None) -> Encoded:
         # fairseq pads on the left, which would shift BART's positions.
         padding, order = (src_tokens == self.dictionary.pad()).sort(dim=1, stable=True)
-        tokens = self._known(src_tokens.gather(1, order))
+        tokens = self.known(src_tokens.gather(1, order))
         states = self.network.get_encoder()(input_ids=tokens, attention_mask=(~padding).long())[0]
         return Encoded(states, padding, torch.arange(len(tokens), device=tokens.device))
 
@@ -66,7 +66,7 @@ class Decoder(_Half, FairseqIncrementalDecoder):
         return self._layout if self.network.config.model_type in LAYOUTS else None
 
     def embed_tokens(self, tokens: Tensor) -> Tensor:
-        return self.network.get_input_embeddings()(self._known(tokens))
+        return self.network.get_input_embeddings()(self.known(tokens))
 
     def forward(
         self,
@@ -79,7 +79,7 @@ class Decoder(_Half, FairseqIncrementalDecoder):
         if incremental_state is not None:
             scores = self._continue(prev_output_tokens, encoder_out, incremental_state)
             return scores[:, None], {"attn": None}
-        tokens = self._known(prev_output_tokens)
+        tokens = self.known(prev_output_tokens)
         tokens[:, 0] = self.network.config.decoder_start_token_id  # where fairseq has EOS
         with ExitStack() as undo:
             if wanted is not None:  # the output layer is much of the work
@@ -113,7 +113,7 @@ class Decoder(_Half, FairseqIncrementalDecoder):
         layout = make(self.network, encoded.states, encoded.padding, Linear(self.output_projection))
         embed, project = layout.embed, layout.project
         start = self.network.config.decoder_start_token_id
-        layout.embed = lambda tokens, at: embed(self._known(tokens).masked_fill(at == 0, start), at)
+        layout.embed = lambda tokens, at: embed(self.known(tokens).masked_fill(at == 0, start), at)
         layout.project = lambda x: self.fit(project(x))
         return layout
 
@@ -151,8 +151,6 @@ class CacheStepper:
         elif parents is not None:
             self._cache.reorder_cache(parents)
         cache = {self._cache_name: self._cache}
-        output = decoder.run(
-            decoder._known(tokens)[:, None], self._encoded, use_cache=True, **cache
-        )
+        output = decoder.run(decoder.known(tokens)[:, None], self._encoded, use_cache=True, **cache)
         self._cache = output[self._cache_name]
         return decoder.fit(output.logits[:, 0]).float()

@@ -1,0 +1,25 @@
+"""Chooses the fastest way to run a model's decoder that is still exact."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from dorb_fairseq.decoding.generic import GenericStepper
+from dorb_fairseq.decoding.layout import Layout
+from dorb_fairseq.decoding.transformer import is_plain_transformer, transformer_layout
+from dorb_fairseq.decoding.tree import Stepper
+
+
+def layout_maker(model: Any, max_steps: int) -> Callable[[Any], Layout] | None:
+    """From an encoded batch to its `Layout`, for a Transformer that we know."""
+    if is_plain_transformer(model):
+        return partial(transformer_layout, model.decoder, max_steps=max_steps)
+    return getattr(model.decoder, "layout", None)
+
+
+def other_stepper(model: Any, encoded: Any, tuned: bool) -> Stepper:
+    """The model's own if it has one, or else one that goes the way of beam search."""
+    is_pretrained = getattr(model, "is_pretrained", False)  # whose beam search is the tuned way
+    if hasattr(model.decoder, "stepper") and (tuned or is_pretrained):
+        return model.decoder.stepper(encoded)
+    return GenericStepper(model, encoded)
