@@ -7,6 +7,7 @@ Unlike in benchmark.py, the optimizer's step and any bandit rounds count.
 """
 
 import argparse
+import functools
 import json
 import os
 import subprocess
@@ -15,7 +16,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import torch
+from fairseq.checkpoint_utils import load_checkpoint_to_cpu
 
 PLAIN_PLUGIN = """
 import sys
@@ -39,8 +40,9 @@ class Plain(CrossEntropyCriterion):
 NO_ROUNDS = "--bandit-round 1000 --bandit-valid-size 1"
 
 
+@functools.cache
 def model_flags(checkpoint: Path) -> list[str]:
-    cfg = torch.load(checkpoint)["cfg"]["model"]
+    cfg = load_checkpoint_to_cpu(str(checkpoint))["cfg"].model
     sizes = ("layers", "embed_dim", "ffn_embed_dim", "attention_heads")
     names = [f"{side}_{size}" for side in ("encoder", "decoder") for size in sizes]
     flags = [f"--{name.replace('_', '-')}={getattr(cfg, name)}" for name in names]

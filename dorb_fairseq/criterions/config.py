@@ -62,7 +62,7 @@ class ScstConfig(LabelSmoothedCrossEntropyCriterionConfig):
 
     # What holds the model near the data
     mle_weight: float = flag(0.0, "share of cross-entropy in the loss", 0, 1)
-    prior: PRIORS = flag("none", "embedding prior: none, fixed (PDC) or adaptive (APDC)")
+    prior: PRIORS = flag("none", "the embedding prior; fixed is PDC, and adaptive APDC")
     apdc_alpha: float = flag(5.0, "how strongly the advantage sets the prior's weight", 0)
     apdc_beta: float = flag(0.05, "weight of the prior's KL term", 0)
     prior_embeddings: Optional[str] = flag(

@@ -64,7 +64,9 @@ class Seq2SeqConfig(FairseqDataclass):
     hf_model: Optional[str] = flag(None, "a Hugging Face encoder-decoder, by name or folder")
     dropout: Optional[float] = flag(None, "replaces all of the model's own dropout rates", 0, 1)
     lora_rank: int = flag(0, "train only LoRA adapters of this rank; 0 trains all weights", 0)
-    lora_alpha: Optional[int] = flag(None, "adapters are scaled by alpha / rank; by default 2", 1)
+    lora_alpha: Optional[int] = flag(
+        None, "adapters scale by alpha / rank; by default twice the rank", 1
+    )
     lora_modules: Optional[str] = flag(
         None,
         "comma-separated layers to adapt, such as q,v; by default all linear ones but the last",
