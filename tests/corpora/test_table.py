@@ -60,7 +60,7 @@ OBJECTS = ['{"source": "a, b", "target": "say \\"é\\""}', '{"Target": ["d\\ne"]
     [
         ("t.csv", CLEAN),
         ("t.csv", CLEAN.replace("\nc,", "\n\ufeffsource,target\nc,")),
-        ("t.CSV.gz", gzip.compress(CLEAN.encode())),
+        ("t.CSV.gz", gzip.compress(CLEAN.encode(), mtime=0)),
         ("t.csv", "\ufeff" + CLEAN.replace("\n", "\r\n")),
         ("t.csv", CLEAN.replace("\n", "\r")),
         ("t.csv", ',,\n\n Source , TARGET ,,\n"a, b", "say ""é""",,\n,,\n \nc,"d\ne"'),
