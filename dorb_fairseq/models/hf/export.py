@@ -1,6 +1,7 @@
 """A checkpoint as a folder that `from_pretrained` loads without this package."""
 
 import argparse
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,8 @@ def export(checkpoint: Path, out: Path, tokenizer: str | None = None) -> str:
             network.save_pretrained(folder)
             vocabulary.tokenizer.save_pretrained(folder)
         (folder / "README.md").write_text(_card(blueprint), encoding="utf-8")
+        for weights_file in folder.glob("*.safetensors"):  # written for their owner's eyes only
+            shutil.copymode(folder / "README.md", weights_file)
     return blueprint.prefix
 
 
