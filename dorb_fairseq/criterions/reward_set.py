@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import torch
 
 from dorb_fairseq.criterions.batches import Batch, BatchReader
 from dorb_fairseq.criterions.config import ScstConfig, check_without_references
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.example import Example
 from dorb_fairseq.rewards import Reward, load_reward, load_rewards
 from dorb_fairseq.rewards.spec import split_list
 
@@ -39,20 +41,31 @@ class RewardSet:
             if reward.needs_training_references:
                 reward.fit(reader.references(train_split))
 
-    def measure(self, model: Any, batch: Batch) -> dict[str, float]:
-        """Decodes greedily, and returns statistics that add up across batches and processes."""
+    def statistics(self, model: Any, batch: Batch, examples: list[Example]) -> list[np.ndarray]:
+        """Decodes greedily. Gives each output's length and whether it was cut [B, 2], then each
+        reward's statistics [B, S]."""
         policy = self._reader.policy(model, batch)
         outputs = policy.greedy()
-        examples = list(self._reader.examples(batch))
         texts = self._reader.texts(outputs.tokens, examples)
+        sizes = torch.column_stack([policy.is_real(outputs).sum(1), policy.is_cut(outputs)])
+        return [
+            sizes.cpu().numpy(),
+            *(r.statistics(texts, examples) for r in self.by_name.values()),
+        ]
+
+    def measure(self, model: Any, batch: Batch) -> dict[str, float]:
+        """A batch's `statistics` as sums that add up across batches and processes."""
+        examples = list(self._reader.examples(batch))
+        (tokens, cut), *totals = (
+            x.sum(0).tolist() for x in self.statistics(model, batch, examples)
+        )
         sums = {
-            "_outputs": float(len(texts)),
-            "_output_tokens": float(policy.is_real(outputs).sum()),
-            "_outputs_cut": float(policy.is_cut(outputs).sum()),
+            "_outputs": float(len(examples)),
+            "_output_tokens": float(tokens),
+            "_outputs_cut": float(cut),
         }
-        for name, reward in self.by_name.items():
-            totals = reward.statistics(texts, examples).sum(0).tolist()
-            sums |= {f"_statistic/{name}/{index}": total for index, total in enumerate(totals)}
+        for name, own in zip(self.by_name, totals, strict=True):
+            sums |= {f"_statistic/{name}/{index}": total for index, total in enumerate(own)}
         return sums
 
     def score(self, name: str, sums: Mapping[str, float]) -> float:

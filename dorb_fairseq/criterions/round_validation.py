@@ -12,9 +12,9 @@ from fairseq import utils
 
 from dorb_fairseq.criterions import ranks
 from dorb_fairseq.criterions.batches import Batch, BatchReader
+from dorb_fairseq.criterions.reward_set import RewardSet
 from dorb_fairseq.decoding.scoring import without_dropout
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.rewards import Reward
 
 logger = logging.getLogger(__name__)
 
@@ -27,15 +27,15 @@ class RoundValidation:
 
     def __init__(self, trainer: Any, size: int) -> None:
         self._trainer = trainer
-        self._reader: BatchReader = trainer.get_criterion().reader
-        self._rewards: dict[str, Reward] = trainer.get_criterion().rewards.by_name
+        reader: BatchReader = trainer.get_criterion().reader
+        self._rewards: RewardSet = trainer.get_criterion().rewards
         dataset, subset = _choose_subset(trainer, size)
         self.size = len(subset)
         max_tokens = max(_BATCH_TOKENS, int(dataset.num_tokens(subset[-1])))
         own = np.array(subset[ranks.rank() :: ranks.count()], dtype=np.int64)
         groups = dataset.batch_by_size(own, max_tokens=max_tokens) if len(own) else []
         self._batches = [_collate(dataset, group) for group in groups]
-        self._examples = [list(self._reader.examples(batch)) for batch in self._batches]
+        self._examples = [list(reader.examples(batch)) for batch in self._batches]
         spread = subset[:: max(1, len(subset) // _SHOWCASE_SIZE)][:_SHOWCASE_SIZE]
         self.showcase = self._prepare(_collate(dataset, spread))  # short to long, for the report
 
@@ -43,24 +43,19 @@ class RoundValidation:
         """Each reward's corpus-level score, and the outputs' mean length in tokens."""
         model = self._trainer.get_model()
         with torch.no_grad(), without_dropout(model):
-            own = [self._measure(model, index) for index in range(len(self._batches))]
+            own = [
+                self._rewards.statistics(model, self._prepare(batch), examples)
+                for batch, examples in zip(self._batches, self._examples, strict=True)
+            ]
         measured = [batch for batches in ranks.gather(own) for batch in batches]
         # Summed exactly, so that it does not matter which process had which input.
-        (tokens,), *totals = (
+        (tokens, _), *totals = (
             [math.fsum(column) for column in np.concatenate(rows).T.tolist()]
             for rows in zip(*measured, strict=True)
         )
-        rewards = zip(self._rewards.items(), totals, strict=True)
+        rewards = zip(self._rewards.by_name.items(), totals, strict=True)
         scores = {name: reward.corpus_score(np.array(sums)) for (name, reward), sums in rewards}
         return scores, tokens / self.size
-
-    def _measure(self, model: Any, index: int) -> list[np.ndarray]:
-        """The lengths [B, 1] of a batch's greedy outputs, then each reward's statistics [B, S]."""
-        policy = self._reader.policy(model, self._prepare(self._batches[index]))
-        outputs, examples = policy.greedy(), self._examples[index]
-        texts = self._reader.texts(outputs.tokens, examples)
-        lengths = policy.is_real(outputs).sum(1, keepdim=True).cpu().numpy()
-        return [lengths, *(reward.statistics(texts, examples) for reward in self._rewards.values())]
 
     def _prepare(self, batch: Batch) -> Batch:
         """Moves a batch to the model's device and precision."""

@@ -20,9 +20,8 @@ class RunLog:
             text = "".join(f"{line}\n" for line in lines).encode()
             found = self._path.read_bytes() if self._path.exists() else b""
             if found and not (text and found.startswith(text)):
-                _set_aside(
-                    self._path, found
-                )  # another run's, and not just rounds past our checkpoint
+                # Another run's, and not just rounds past our checkpoint.
+                _set_aside(self._path, found)
             write_whole(self._path, text)
 
     def append(self, entry: Mapping[str, Any]) -> None:

@@ -36,9 +36,8 @@ class Attention:
     def mix(self, queries: Tensor, memory: Tensor, mask: Tensor) -> Tensor:
         """Fused attention of `queries` [B, T, H, D] over `memory` [B, S, 2, H, D]."""
         keys, values = memory.permute(2, 0, 3, 1, 4)
-        return fused_attention(queries.transpose(1, 2), keys, values, mask, self.scale).transpose(
-            1, 2
-        )
+        mixed = fused_attention(queries.transpose(1, 2), keys, values, mask, self.scale)
+        return mixed.transpose(1, 2)
 
 
 class Layer(NamedTuple):
@@ -66,9 +65,7 @@ class Layout:
 
     source: Tensor  # [B, S, C]
     padding: Tensor  # [B, S]
-    embed: Callable[
-        [Tensor, Tensor], Tensor
-    ]  # tokens [N] and their positions [N] or [1], to [N, C]
+    embed: Callable[[Tensor, Tensor], Tensor]  # tokens [N] at positions [N] or [1], to [N, C]
     layers: Sequence[Layer]
     project: Transform  # [N, C] to scores [N, V]
     bias: Transform | None = None  # how far back a key lies [...], to attention scores [..., H]

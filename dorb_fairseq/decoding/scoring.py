@@ -16,7 +16,7 @@ def next_token_scores(model: Any, net_input: Mapping[str, Any], wanted: Tensor) 
 
     It goes through the model's own `forward`, which distributed wrappers need to see.
     """
-    if is_plain_transformer(model):
+    if is_plain_transformer(model) or getattr(model, "is_pretrained", False):
         # The output layer is half of the work, and half of a batch of samples is padding.
         projection = model.decoder.output_projection
         with projection.register_forward_pre_hook(lambda _, inputs: inputs[0][wanted]):

@@ -13,7 +13,7 @@ from dorb_fairseq.decoding.grid import Grid
 from dorb_fairseq.decoding.kernels import attend, can_compile
 from dorb_fairseq.decoding.layout import Layout
 
-_SHORT_SOURCE = 32  # tokens, up to which the compiled kernel beats a batched product
+_SHORT_SOURCE = 32  # tokens; the compiled kernel has less overhead than a batched product
 
 
 class TransformerStepper:

@@ -1,7 +1,6 @@
 """The encoder and the decoder that fairseq sees. Both run one network, which the model owns."""
 
 import inspect
-from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import torch
@@ -73,19 +72,14 @@ class Decoder(_Half, FairseqIncrementalDecoder):
         prev_output_tokens: Tensor,
         encoder_out: Encoded,
         incremental_state: dict[str, Any] | None = None,
-        wanted: Tensor | None = None,
     ) -> tuple[Tensor, dict[str, Any]]:
-        """Scores [B, T, V], or [N, V] at the N `wanted` steps [B, T]."""
+        """Scores [B, T, V], or [B, 1, V] for the next step of beam search."""
         if incremental_state is not None:
             scores = self._continue(prev_output_tokens, encoder_out, incremental_state)
             return scores[:, None], {"attn": None}
         tokens = self.known(prev_output_tokens)
         tokens[:, 0] = self.network.config.decoder_start_token_id  # where fairseq has EOS
-        with ExitStack() as undo:
-            if wanted is not None:  # the output layer is much of the work
-                hook = self.output_projection.register_forward_pre_hook
-                undo.enter_context(hook(lambda _, inputs: inputs[0][wanted]))
-            output = self.run(tokens, encoder_out, use_cache=False)
+        output = self.run(tokens, encoder_out, use_cache=False)
         return self.fit(output.logits), {"attn": None}
 
     def run(self, tokens: Tensor, encoded: Encoded, **options: Any) -> Any:

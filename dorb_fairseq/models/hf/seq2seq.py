@@ -67,20 +67,14 @@ class Seq2Seq(FairseqEncoderDecoderModel):
         return model.train()
 
     def forward(
-        self,
-        src_tokens: Tensor,
-        src_lengths: Tensor,
-        prev_output_tokens: Tensor,
-        wanted: Tensor | None = None,
+        self, src_tokens: Tensor, src_lengths: Tensor, prev_output_tokens: Tensor
     ) -> tuple[Tensor, dict[str, Any]]:
-        return self.decoder(prev_output_tokens, self.encoder(src_tokens), wanted=wanted)
+        return self.decoder(prev_output_tokens, self.encoder(src_tokens))
 
     def upgrade_state_dict_named(self, state_dict: dict[str, Tensor], name: str) -> None:
         own = self.state_dict()
-        if (
-            state_dict.setdefault(FINGERPRINT, own[FINGERPRINT]).tolist()
-            != own[FINGERPRINT].tolist()
-        ):
+        saved = state_dict.setdefault(FINGERPRINT, own[FINGERPRINT])
+        if saved.tolist() != own[FINGERPRINT].tolist():
             raise DorbError(f"the checkpoint has another vocabulary than {self.blueprint.name}")
         fitting = lora.adapted(state_dict, own)
         self.has_new_adapters = fitting is not state_dict
