@@ -18,7 +18,7 @@ from dorb_fairseq.criterions.scorer import Scorer
 from dorb_fairseq.criterions.stopwatch import Stopwatch
 from dorb_fairseq.decoding.budget import RolloutBudget
 from dorb_fairseq.decoding.policy import Outputs, Policy
-from dorb_fairseq.decoding.scoring import recording_states
+from dorb_fairseq.decoding.probes import recording_states
 from dorb_fairseq.example import Example
 from dorb_fairseq.objectives.advantages import (
     leave_one_out,

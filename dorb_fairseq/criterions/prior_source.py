@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dorb_fairseq.criterions.batches import BatchReader
 from dorb_fairseq.criterions.config import ScstConfig
-from dorb_fairseq.decoding.scoring import decoder_embeddings
+from dorb_fairseq.decoding.probes import decoder_embeddings
 from dorb_fairseq.objectives.prior import EmbeddingPrior
 
 logger = logging.getLogger(__name__)

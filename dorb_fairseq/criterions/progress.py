@@ -13,7 +13,7 @@ from dorb_fairseq.criterions.config import ScstConfig
 from dorb_fairseq.criterions.credit import Credit
 from dorb_fairseq.criterions.round_validation import RoundValidation
 from dorb_fairseq.criterions.update import Update
-from dorb_fairseq.decoding.scoring import without_dropout
+from dorb_fairseq.decoding.modes import without_dropout
 from dorb_fairseq.files import write_whole
 
 logger = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from fairseq import utils
 from dorb_fairseq.criterions import ranks
 from dorb_fairseq.criterions.batches import Batch, BatchReader
 from dorb_fairseq.criterions.reward_set import RewardSet
-from dorb_fairseq.decoding.scoring import without_dropout
+from dorb_fairseq.decoding.modes import without_dropout
 from dorb_fairseq.errors import DorbError
 
 logger = logging.getLogger(__name__)

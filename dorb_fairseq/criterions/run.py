@@ -15,7 +15,7 @@ from dorb_fairseq.criterions.progress import Progress
 from dorb_fairseq.criterions.round_validation import RoundValidation
 from dorb_fairseq.criterions.run_log import RunLog
 from dorb_fairseq.criterions.update import Update
-from dorb_fairseq.decoding.scoring import check_states
+from dorb_fairseq.decoding.probes import check_states
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.evaluation.checks import check_spaces
 from dorb_fairseq.flags import flag_name

@@ -22,8 +22,8 @@ from dorb_fairseq.criterions.references import Sums, prefix_lengths, read_refere
 from dorb_fairseq.criterions.scorer import Scorer
 from dorb_fairseq.criterions.starting_model import StartingModel
 from dorb_fairseq.criterions.stopwatch import Stopwatch
+from dorb_fairseq.decoding.modes import recomputes_activations, without_dropout
 from dorb_fairseq.decoding.policy import Policy
-from dorb_fairseq.decoding.scoring import recomputes_activations, without_dropout
 from dorb_fairseq.objectives.advantages import policy_gradient_loss
 from dorb_fairseq.objectives.divergence import output_divergence
 from dorb_fairseq.objectives.prior import adaptive_weights

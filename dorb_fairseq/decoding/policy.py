@@ -9,10 +9,11 @@ from torch import Tensor
 
 from dorb_fairseq.decoding.budget import RolloutBudget, is_out_of_memory
 from dorb_fairseq.decoding.kernels import GREEDY
+from dorb_fairseq.decoding.modes import recomputes_activations
 from dorb_fairseq.decoding.packed import packed_scores
 from dorb_fairseq.decoding.paths import layout_maker, other_stepper
 from dorb_fairseq.decoding.rules import OutputRules
-from dorb_fairseq.decoding.scoring import as_forward_pass, next_token_scores, recomputes_activations
+from dorb_fairseq.decoding.scoring import as_forward_pass, next_token_scores
 from dorb_fairseq.decoding.stepper import TransformerStepper
 from dorb_fairseq.decoding.tree import Stepper, decode
 

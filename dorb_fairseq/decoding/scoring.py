@@ -1,14 +1,12 @@
-"""A model's log-probabilities for given outputs, with gradients, and its states and embeddings."""
+"""A model's log-probabilities for given outputs, with gradients."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from dorb_fairseq.decoding.transformer import is_plain_transformer
-from dorb_fairseq.errors import DorbError
 
 
 def next_token_scores(model: Any, net_input: Mapping[str, Any], wanted: Tensor) -> Tensor:
@@ -51,76 +49,3 @@ def as_forward_pass(model: Any, compute: Callable[[], Tensor]) -> Tensor:
         return model(None)
     finally:
         del inner.forward
-
-
-@contextmanager
-def recording_states(model: Any, wanted: Tensor, enabled: bool = True) -> Iterator[list[Tensor]]:
-    """Lists what each pass feeds its output layer at the N `wanted` steps: [N, C], detached."""
-    states: list[Tensor] = []
-
-    def record(features: Tensor) -> None:
-        states.append((features[wanted] if features.dim() == 3 else features).detach())
-
-    def record_and_project(features: Tensor, **kwargs: Any) -> Any:
-        record(features)
-        return project(features, **kwargs)
-
-    decoder = model.decoder
-    layer = getattr(decoder, "output_projection", None) or getattr(decoder, "fc3", None)  # fconv
-    with ExitStack() as undo:
-        if enabled and isinstance(layer, nn.Module):
-            undo.enter_context(layer.register_forward_hook(lambda _, x, y: record(x[0])))
-        elif enabled:  # fairseq's LSTM, and decoders with an adaptive softmax, have only a method
-            project, decoder.output_layer = decoder.output_layer, record_and_project
-            undo.callback(delattr, decoder, "output_layer")
-        yield states
-    if enabled and not states:
-        raise DorbError(
-            f"--advantage learned needs decoder states, but {type(decoder).__name__} passes them "
-            "through neither output_projection nor output_layer; choose another --advantage"
-        )
-
-
-@torch.no_grad()
-def check_states(model: Any, net_input: Mapping[str, Any]) -> None:
-    """Refuses a decoder whose states cannot be recorded, which only a pass can show."""
-    steps = torch.ones_like(net_input["prev_output_tokens"], dtype=torch.bool)
-    with without_dropout(model), recording_states(model, steps):
-        next_token_scores(model, net_input, steps)
-
-
-@torch.no_grad()
-def decoder_embeddings(model: Any, size: int) -> Tensor:
-    """The input embeddings [V, D] of a dictionary of that `size`, on the CPU.
-
-    Tokens that share one, such as the placeholders of copied words, get zeros: it says nothing
-    about any of them.
-    """
-    if not hasattr(model.decoder, "embed_tokens"):
-        raise DorbError("the model's decoder has no embed_tokens; pass --prior-embeddings")
-    tokens = torch.arange(size, device=next(model.parameters()).device)
-    table = model.decoder.embed_tokens(tokens[None])[0].float().cpu()
-    _, kinds, counts = table.unique(dim=0, return_inverse=True, return_counts=True)
-    return table.where(counts[kinds, None] == 1, 0)
-
-
-def recomputes_activations(model: nn.Module) -> bool:
-    """Whether `--checkpoint-activations` will run layers again during the backward pass."""
-    return any(hasattr(module, "precheckpoint_forward") for module in model.modules())
-
-
-@contextmanager
-def without_dropout(model: nn.Module) -> Iterator[None]:
-    """Makes the model deterministic, so that outputs are re-scored as they were sampled."""
-    modes = {module: module.training for module in model.modules()}
-    rnns = {module: module.dropout for module in modes if isinstance(module, nn.RNNBase)}
-    model.eval()
-    for rnn in rnns:  # cuDNN has no backward pass for an RNN in eval mode
-        rnn.training, rnn.dropout = modes[rnn], 0.0
-    try:
-        yield
-    finally:
-        for module, mode in modes.items():
-            module.training = mode
-        for rnn, dropout in rnns.items():
-            rnn.dropout = dropout

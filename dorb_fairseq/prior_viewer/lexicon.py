@@ -71,7 +71,7 @@ def from_checkpoint(path: Path, folder: Path | None, embeddings: str | None) -> 
     from fairseq import checkpoint_utils
 
     from dorb_fairseq import register
-    from dorb_fairseq.decoding.scoring import decoder_embeddings
+    from dorb_fairseq.decoding.probes import decoder_embeddings
 
     register()
     try:

@@ -9,7 +9,7 @@ from dorb_fairseq.criterions.config import MixerConfig
 from dorb_fairseq.criterions.credit import Explorer
 from dorb_fairseq.criterions.references import prefix_lengths
 from dorb_fairseq.decoding.policy import Outputs, Policy
-from dorb_fairseq.decoding.scoring import check_states, recording_states
+from dorb_fairseq.decoding.probes import check_states, recording_states
 from dorb_fairseq.errors import DorbError
 from tests import toy
 from tests.objectives.test_transport import exact_cost

@@ -3,7 +3,7 @@ import torch
 from fairseq import checkpoint_utils
 
 from dorb_fairseq.decoding.budget import RolloutBudget
-from dorb_fairseq.decoding.scoring import without_dropout
+from dorb_fairseq.decoding.modes import without_dropout
 from dorb_fairseq.decoding.transformer import is_plain_transformer
 from tests import toy
 from tests.stepping import drawn_log_probs, gradients

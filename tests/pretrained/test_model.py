@@ -6,7 +6,7 @@ from fairseq.dataclass.configs import GenerationConfig as GenerationFlags
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
 
 from dorb_fairseq.decoding.budget import RolloutBudget
-from dorb_fairseq.decoding.scoring import without_dropout
+from dorb_fairseq.decoding.modes import without_dropout
 from tests import toy
 from tests.stepping import drawn_log_probs, gradients
 
