@@ -19,7 +19,7 @@ def layout_maker(model: Any, max_steps: int) -> Callable[[Any], Layout] | None:
 
 def other_stepper(model: Any, encoded: Any, tuned: bool) -> Stepper:
     """The model's own if it has one, or else one that goes the way of beam search."""
-    is_pretrained = getattr(model, "is_pretrained", False)  # whose beam search is the tuned way
-    if hasattr(model.decoder, "stepper") and (tuned or is_pretrained):
-        return model.decoder.stepper(encoded)
+    decoder = model.decoder
+    if hasattr(decoder, "stepper") and (tuned or getattr(decoder, "has_tuned_beam_search", False)):
+        return decoder.stepper(encoded)
     return GenericStepper(model, encoded)

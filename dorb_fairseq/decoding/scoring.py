@@ -1,6 +1,7 @@
 """A model's log-probabilities for given outputs, with gradients."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -14,14 +15,12 @@ def next_token_scores(model: Any, net_input: Mapping[str, Any], wanted: Tensor) 
 
     It goes through the model's own `forward`, which distributed wrappers need to see.
     """
-    if is_plain_transformer(model) or getattr(model, "is_pretrained", False):
-        # The output layer is half of the work, and half of a batch of samples is padding.
-        projection = model.decoder.output_projection
-        with projection.register_forward_pre_hook(lambda _, inputs: inputs[0][wanted]):
-            return model(**net_input)[0].float()
-
-    if hasattr(model.decoder, "stepper"):  # one of ours, which leaves out unwanted steps itself
+    if getattr(model, "takes_wanted", False):  # ours leave out the other steps themselves
         return model(**net_input, wanted=wanted)[0].float()
+
+    if is_plain_transformer(model):
+        with projecting_only(model.decoder, wanted):
+            return model(**net_input)[0].float()
 
     output = model(**net_input)
     adaptive = getattr(model.decoder, "adaptive_softmax", None)
@@ -37,6 +36,16 @@ def next_token_scores(model: Any, net_input: Mapping[str, Any], wanted: Tensor) 
         for index, tail in enumerate(adaptive.tail)
     ]
     return torch.cat([words, *tails], dim=-1)
+
+
+@contextmanager
+def projecting_only(decoder: Any, wanted: Tensor) -> Iterator[None]:
+    """Shows the decoder's output layer only the N `wanted` steps [B, T], so it gives [N, V].
+
+    That layer is half of the work, and half of a batch of samples is padding.
+    """
+    with decoder.output_projection.register_forward_pre_hook(lambda _, inputs: inputs[0][wanted]):
+        yield
 
 
 def as_forward_pass(model: Any, compute: Callable[[], Tensor]) -> Tensor:

@@ -15,6 +15,8 @@ from dorb_fairseq.flags import check_ranges
 
 
 class RecurrentModel(FairseqEncoderDecoderModel):
+    takes_wanted = True
+
     def forward(
         self, prev_output_tokens: Tensor, wanted: Tensor | None = None, **source: Any
     ) -> tuple[Tensor, dict[str, Any]]:

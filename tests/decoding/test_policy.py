@@ -3,6 +3,7 @@ import torch
 from fairseq import checkpoint_utils
 
 from dorb_fairseq.decoding.budget import RolloutBudget
+from dorb_fairseq.decoding.generic import GenericStepper
 from dorb_fairseq.decoding.modes import without_dropout
 from dorb_fairseq.decoding.transformer import is_plain_transformer
 from tests import toy
@@ -62,6 +63,15 @@ def test_outputs_are_drawn_from_the_models_own_distribution(copy_data, flags, is
     expected = gradients(model, own[:, -1].mean())
     torch.testing.assert_close(gradients(model, packed[:, -1].mean()), expected, rtol=0, atol=2e-5)
     assert any(x.any() for name, x in expected.items() if name.startswith("encoder"))
+
+
+def test_a_decoders_own_stepper_asks_nothing_more_of_its_model(copy_data):
+    model, criterion, batch = toy.build(copy_data, f"{toy.LSTM} --criterion scst")
+    generic = criterion.reader.policy(model.eval(), batch)
+    samples = generic.sample(1)
+    expected = generic.log_probs(samples)
+    model.decoder.stepper = lambda encoded: GenericStepper(model, encoded)
+    assert criterion.reader.policy(model, batch).log_probs(samples).equal(expected)
 
 
 @pytest.mark.parametrize(

@@ -54,6 +54,7 @@ class Encoder(_Half, FairseqEncoder):
 
 class Decoder(_Half, FairseqIncrementalDecoder):
     opening: tuple[int, ...] = ()  # the tokens that every output starts with
+    has_tuned_beam_search = True  # so `--sampler generic` must take `stepper` instead
 
     @property
     def output_projection(self) -> torch.nn.Module:

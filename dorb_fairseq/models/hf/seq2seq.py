@@ -1,12 +1,14 @@
 """The model as fairseq builds, trains and loads it."""
 
 import logging
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from fairseq.models import FairseqEncoderDecoderModel, register_model
 from torch import Tensor
 
+from dorb_fairseq.decoding.scoring import projecting_only
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.flags import check_ranges
 from dorb_fairseq.models.config import Seq2SeqConfig
@@ -21,7 +23,8 @@ logger = logging.getLogger(__name__)
 
 @register_model("hf_seq2seq", dataclass=Seq2SeqConfig)
 class Seq2Seq(FairseqEncoderDecoderModel):
-    is_pretrained = True
+    is_pretrained = True  # so RL may start without a checkpoint
+    takes_wanted = True
     has_new_adapters = False  # whether a loaded checkpoint had others, or none
 
     def __init__(self, network: Any, blueprint: Blueprint, task: Any) -> None:
@@ -67,9 +70,15 @@ class Seq2Seq(FairseqEncoderDecoderModel):
         return model.train()
 
     def forward(
-        self, src_tokens: Tensor, src_lengths: Tensor, prev_output_tokens: Tensor
+        self,
+        src_tokens: Tensor,
+        src_lengths: Tensor,
+        prev_output_tokens: Tensor,
+        wanted: Tensor | None = None,
     ) -> tuple[Tensor, dict[str, Any]]:
-        return self.decoder(prev_output_tokens, self.encoder(src_tokens))
+        """Scores [B, T, V], or [N, V] at the N `wanted` steps [B, T]."""
+        with nullcontext() if wanted is None else projecting_only(self.decoder, wanted):
+            return self.decoder(prev_output_tokens, self.encoder(src_tokens))
 
     def upgrade_state_dict_named(self, state_dict: dict[str, Tensor], name: str) -> None:
         own = self.state_dict()
