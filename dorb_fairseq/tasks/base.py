@@ -13,7 +13,7 @@ from dorb_fairseq.prepared.manifest import Manifest, read_manifest, require_spli
 from dorb_fairseq.prepared.tokenizer import TokenizerVocabulary
 from dorb_fairseq.prepared.vocabulary import Vocabulary, dictionary_path
 from dorb_fairseq.tasks.config import PreparedConfig
-from dorb_fairseq.tasks.dataset import ExampleDataset
+from dorb_fairseq.tasks.dataset import ExampleDataset, MoreInputs
 from dorb_fairseq.tasks.dictionary import OpenDictionary, TokenizerDictionary
 from dorb_fairseq.tasks.generating import GeneratingTask
 
@@ -71,10 +71,18 @@ class PreparedTask(GeneratingTask):
     ) -> None:
         require_split(self.folder, split)
         super().load_dataset(split, epoch, combine=False)
-        examples = ItemExamples(self.folder, split)
         self.datasets[split] = ExampleDataset(
-            self.datasets[split], examples, self.more_inputs, self.has_references
+            self.datasets[split],
+            self._examples_of(split),
+            self._more_inputs_of(split),
+            self.has_references,
         )
+
+    def _examples_of(self, split: str) -> ItemExamples:
+        return ItemExamples(self.folder, split)
+
+    def _more_inputs_of(self, split: str) -> MoreInputs | None:
+        return self.more_inputs
 
     def references(self, split: str) -> Iterable[Sequence[str]]:
         """Streams each input's references once, though training repeats it for each of them."""

@@ -15,13 +15,13 @@ from dorb_fairseq.corpora.image_files import read_picture
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.prepared.captions import plain_caption
-from dorb_fairseq.prepared.examples import read_examples
+from dorb_fairseq.prepared.examples import ItemExamples, read_examples
 from dorb_fairseq.prepared.features import FeatureStore, as_stored
 from dorb_fairseq.prepared.image_encoder import ImageEncoder
 from dorb_fairseq.prepared.words import SLOTS
 from dorb_fairseq.tasks.base import PreparedTask
 from dorb_fairseq.tasks.config import CaptioningConfig
-from dorb_fairseq.tasks.dataset import Batch, ExampleDataset
+from dorb_fairseq.tasks.dataset import Batch
 from dorb_fairseq.tasks.region_batches import PlainExamples, RegionInputs, as_written
 
 
@@ -46,14 +46,11 @@ class CaptioningTask(PreparedTask):
             )
         return model
 
-    def load_dataset(self, split: str, *args: Any, **kwargs: Any) -> None:
-        super().load_dataset(split, *args, **kwargs)
-        loaded = self.datasets[split]
-        self.datasets[split] = ExampleDataset(
-            loaded.dataset,
-            PlainExamples(self.folder, split) if self._is_plain else loaded.examples,
-            RegionInputs(self._store, self._shuffle(split) if self.cfg.shuffle_images else {}),
-        )
+    def _examples_of(self, split: str) -> ItemExamples:
+        return PlainExamples(self.folder, split) if self._is_plain else super()._examples_of(split)
+
+    def _more_inputs_of(self, split: str) -> RegionInputs:
+        return RegionInputs(self._store, self._shuffle(split) if self.cfg.shuffle_images else {})
 
     def references(self, split: str) -> Iterable[Sequence[str]]:
         written = super().references(split)
