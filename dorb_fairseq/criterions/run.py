@@ -52,7 +52,7 @@ class Run:
         self._has_warned = False
         self.updates: int = trainer.get_num_updates()
         self._first_seed = random.Random(trainer.cfg.common.seed).getrandbits(32)
-        self._batches: int = saved.get("batches", 0) if saved else 0  # of all processes together
+        self._batches: int = saved["batches"] if saved else 0  # of all processes together
 
         if saved is None:
             scores, self._start_length = self._validate()
@@ -152,7 +152,7 @@ class Run:
         if saved["format_version"] > STATE_VERSION:
             raise DorbError("the checkpoint is from a newer dorb_fairseq; upgrade to resume it")
         for name, value in self._settings().items():
-            if (before := saved["settings"].get(name, value)) != value:
+            if (before := saved["settings"][name]) != value:
                 raise DorbError(
                     f"cannot resume with {flag_name(name)} {value}: the checkpoint was trained "
                     f"with {before}. To start a new run from its weights, use "

@@ -35,7 +35,7 @@ class StartingModel:
         return {"weights": self._weights}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._weights = list(state.get("weights", []))
+        self._weights = list(state["weights"])
 
     def _exchange(self, model: Any) -> None:
         for index, weight in enumerate(_trained(model)):

@@ -55,8 +55,8 @@ class Update:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.prior.load_state_dict(state["prior"])
-        self.explorer.baseline.load_state_dict(state.get("baseline", {}))
-        self.start.load_state_dict(state.get("start", {}))
+        self.explorer.baseline.load_state_dict(state["baseline"])
+        self.start.load_state_dict(state["start"])
 
     def __call__(
         self,

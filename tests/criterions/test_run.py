@@ -109,11 +109,8 @@ def test_the_log_goes_back_to_the_checkpoint_and_travels_with_it(copy_data, fine
         assert [path.read_text() for path in folder.glob("bandit*")] == [expected]
 
 
-def test_a_checkpoint_without_a_learned_baseline_resumes(copy_data, fine_tune, tmp_path):
+def test_a_run_may_take_up_a_learned_baseline_on_resume(copy_data, fine_tune, tmp_path):
     checkpoint = toy.train(copy_data, tmp_path, f"{fine_tune} {THREE} --max-update 1")
-    state = torch.load(checkpoint)
-    del state["extra_state"]["dorb"]["baseline"]
-    torch.save(state, checkpoint)
     toy.train(copy_data, tmp_path, f"{fine_tune} {THREE} --advantage learned --max-update 2")
     (sums,) = torch.load(checkpoint)["extra_state"]["dorb"]["baseline"].values()
     assert sums[0, 0].item() == pytest.approx(8)  # the samples of one batch
