@@ -3,8 +3,10 @@
 import importlib
 import sys
 
+from dorb_fairseq.errors import DorbError
+
 __version__ = "0.1.0"
-__all__ = ["register"]
+__all__ = ["DorbError", "register"]
 
 
 def register() -> None:

@@ -1,6 +1,6 @@
 """fairseq tasks over prepared folders. Importing this package registers them and the scorers."""
 
-from dorb_fairseq.tasks import (
+from dorb_fairseq.tasks import (  # noqa: F401
     captioning,
     question_generation,
     summarization,
@@ -8,5 +8,3 @@ from dorb_fairseq.tasks import (
     webnlg,
     wmt,
 )
-
-__all__ = ["captioning", "question_generation", "summarization", "text_to_text", "webnlg", "wmt"]
