@@ -1,6 +1,5 @@
 """Gives a dictionary's symbols the vectors of a word-vector file or a Hugging Face model."""
 
-import codecs
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +8,7 @@ import numpy as np
 import regex
 
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.files import content_suffix, open_bytes
+from dorb_fairseq.files import content_suffix, read_byte_rows
 from dorb_fairseq.pretrained import HUB_NAME, load_pretrained
 from dorb_fairseq.text.scripts import UNSEGMENTED_CHARACTER
 
@@ -89,25 +88,21 @@ def _read_vectors(path: Path, wanted: Collection[bytes]) -> tuple[dict[bytes, np
     found: dict[bytes, np.ndarray] = {}
     size = 0
     # As bytes: words may hold no-break spaces, and word2vec cuts long ones mid-character.
-    with open_bytes(path) as file:
-        for number, line in enumerate(file, start=1):
-            fields = line.removeprefix(codecs.BOM_UTF8).split()
-            if not fields:
-                continue
-            word, *values = fields
-            if not size and len(values) == 1 and (word + values[0]).isdigit():
-                size = int(values[0])  # A header: the number of words, then this.
-                continue
-            size = size or len(values)
-            if len(values) > size and not _is_number(values[-size - 1]):
-                # GloVe 840B has a few entries with spaces in them, such as ". . .".
-                word, values = b" ".join(fields[:-size]), values[-size:]
-            # Parsing is the slow part, so a row that is not needed only has its bytes checked.
-            needed = word in wanted and word not in found
-            suspect = b"".join(values).translate(None, b"0123456789+-.eE")
-            if needed or suspect or len(values) != size or not size:
-                vector = _parse_vector(values, size, f"{path}, line {number}", line)
-                found.setdefault(word, vector)
+    for number, line in read_byte_rows(path):
+        word, *values = fields = line.split()
+        if not size and len(values) == 1 and (word + values[0]).isdigit():
+            size = int(values[0])  # A header: the number of words, then this.
+            continue
+        size = size or len(values)
+        if len(values) > size and not _is_number(values[-size - 1]):
+            # GloVe 840B has a few entries with spaces in them, such as ". . .".
+            word, values = b" ".join(fields[:-size]), values[-size:]
+        # Parsing is the slow part, so a row that is not needed only has its bytes checked.
+        needed = word in wanted and word not in found
+        suspect = b"".join(values).translate(None, b"0123456789+-.eE")
+        if needed or suspect or len(values) != size or not size:
+            vector = _parse_vector(values, size, f"{path}, line {number}", line)
+            found.setdefault(word, vector)
     if not size:
         raise DorbError(f"{path} is empty")
     return found, size

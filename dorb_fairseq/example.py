@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+ALL_ROWS = "all_rows"  # the key in `extras` for every row of a table that an input was made from
+
 
 @dataclass(frozen=True)
 class Example:
@@ -15,3 +17,8 @@ class Example:
     source: str
     references: Sequence[str]
     extras: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_image(self) -> bool:
+        """If so, `source` is at most a file's name. A table's column `image_id` makes no image."""
+        return "image_id" in self.extras and ALL_ROWS not in self.extras

@@ -1,6 +1,7 @@
 """Reads users' files, which may be compressed, and writes ours whole."""
 
 import bz2
+import codecs
 import gzip
 import io
 import lzma
@@ -8,8 +9,9 @@ import os
 import re
 import secrets
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,9 +19,11 @@ from dorb_fairseq.errors import DorbError
 from dorb_fairseq.limits import MAX_LINE_LENGTH
 
 _DRAFT = ".partial-"
+_MAX_ROW_BYTES = 1 << 26  # 100 regions of 2,048 numbers take one megabyte
 
 # What invalid bytes are decoded to, so that their line can be named.
 _UNDECODED = re.compile(r"[\udc80-\udcff]")
+_CR_ENDS_FIRST_LINE = re.compile(rb"[^\r\n]*\r+[^\r\n]")
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
 
 
@@ -27,6 +31,12 @@ def content_suffix(path: Path) -> str:
     """The lower-cased suffix under any compression: `.xml` for `dev.XML.gz`."""
     compressed = path.suffix.lower() in _OPENERS
     return (path.with_suffix("") if compressed else path).suffix.lower()
+
+
+def require_paths(paths: Iterable[Path]) -> None:
+    for path in paths:
+        if not path.exists():
+            raise DorbError(f"there is no file or folder {path}")
 
 
 def find_files(path: Path, suffix: str) -> list[Path]:
@@ -46,7 +56,7 @@ def find_files(path: Path, suffix: str) -> list[Path]:
 
 
 @contextmanager
-def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
     """Opens a file for reading. A missing, unreadable or damaged one raises DorbError."""
     try:
         with _OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
@@ -55,24 +65,46 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
         raise DorbError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def read_lines(path: Path) -> Iterator[str]:
+def read_lines(path: Path, allow_cr: bool = False) -> Iterator[str]:
     """Streams a UTF-8 file's lines without their ends.
 
     Only a line feed ends a line: corpora hold U+0085 and stray carriage returns inside sentences.
+    With `allow_cr`, so does a carriage return if the first line ends in one.
     """
     with open_bytes(path) as file:
-        text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape", newline="\n")
-        for number, raw in enumerate(iter(lambda: text.readline(MAX_LINE_LENGTH + 2), ""), 1):
-            line = raw.rstrip("\r\n")
+        newline = None if allow_cr and _CR_ENDS_FIRST_LINE.match(file.peek(1)) else "\n"
+        text = io.TextIOWrapper(file, "utf-8-sig", errors="surrogateescape", newline=newline)
+        raws = iter(lambda: text.readline(MAX_LINE_LENGTH + 3), "")  # room for a BOM and CRLF
+        for number, (raw, following) in enumerate(pairwise(chain(raws, [""])), 1):
+            line = raw.removeprefix("\ufeff").rstrip("\r\n")  # joined files keep each one's BOM
             if _UNDECODED.search(line):
                 raise DorbError(f"{path}, line {number} is not UTF-8 text: save the file as UTF-8")
             if "\0" in line:  # as UTF-16 does
                 raise DorbError(f"{path}, line {number} holds a NUL: save the file as UTF-8 text")
-            if number == 1 and "\r" in line and not raw.endswith("\n"):
-                raise DorbError(f"{path} ends its lines with CR alone: save it with LF or CRLF")
+            if number == 1 and "\r" in line and not (following and raw.endswith("\n")):
+                raise _cr_alone(path)
             if len(line) > MAX_LINE_LENGTH:
                 raise DorbError(f"{path}, line {number} has over {MAX_LINE_LENGTH:,} characters")
             yield line
+
+
+def read_byte_rows(path: Path) -> Iterator[tuple[int, bytes]]:
+    """The numbered lines that are not blank, stripped and undecoded, for files of many numbers."""
+    with open_bytes(path) as file:
+        for number, raw in enumerate(iter(lambda: file.readline(_MAX_ROW_BYTES), b""), 1):
+            row = raw.removeprefix(codecs.BOM_UTF8).strip()
+            if number == 1 and row.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                raise DorbError(f"{path} is UTF-16 text: save the file as UTF-8")
+            if number == 1 and b"\r" in row and b"\0" not in row:  # binary data holds both
+                raise _cr_alone(path)
+            if len(raw) == _MAX_ROW_BYTES:
+                raise DorbError(f"{path}, line {number} has over {_MAX_ROW_BYTES >> 20} MB")
+            if row:
+                yield number, row
+
+
+def _cr_alone(path: Path) -> DorbError:
+    return DorbError(f"{path} ends its lines with CR alone: save it with LF or CRLF")
 
 
 @contextmanager

@@ -35,5 +35,11 @@ def _import_file(path: Path) -> ModuleType:
     assert spec is not None
     assert spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    try:
+        spec.loader.exec_module(module)
+    except SyntaxError as error:
+        raise DorbError(
+            f"importing {path} raised {type(error).__name__}: {error}; "
+            "it must be Python, saved as UTF-8"
+        ) from error
     return module

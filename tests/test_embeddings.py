@@ -65,6 +65,9 @@ def test_reads_each_layout(write, content, name):
         ("a 1 2.3.4\n", ", line 1: '2.3.4' is not a number"),
         (b"1 2\na " + np.float32([1, 0.3]).tobytes(), ", line 2: this is binary data"),
         ("\n", " is empty"),
+        (b"\xba\x16\r\0\0 \x01\n", ", line 1: this is binary data"),
+        ("a 1 2\rb 3 4\r", " ends its lines with CR alone"),
+        ("a 1 2\r\n".encode("utf-16"), " is UTF-16 text"),
         ("z 1 2\n", " has a vector for none of the 2 symbols"),
     ],
 )

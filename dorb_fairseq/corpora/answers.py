@@ -35,6 +35,8 @@ def question_input(context: str, answer: str, answer_start: int, max_words: int)
 
 def parse_question_line(line: str, max_words: int) -> Example:
     """Reads a paragraph in which the user has marked the answer."""
+    if not line.strip():
+        raise DorbError("a line is blank, and each must be a paragraph with its answer marked")
     markers = tuple(match[0] for match in _MARKER.finditer(line))
     if markers != ANSWER_MARKERS:
         found = " ".join(markers[:6]) or "no marker"

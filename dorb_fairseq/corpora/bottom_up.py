@@ -1,7 +1,6 @@
 """Ready-made features: the bottom-up TSV files of Anderson et al., or an array file an image."""
 
 import base64
-import codecs
 import logging
 import zipfile
 import zlib
@@ -15,13 +14,12 @@ import numpy as np
 from dorb_fairseq.corpora.captions import ImageName, as_key
 from dorb_fairseq.corpora.image_files import match_files, require_none_missing, some, walk
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.files import open_bytes
+from dorb_fairseq.files import read_byte_rows
 
 logger = logging.getLogger(__name__)
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 _ARRAY_NAMES = ("feat", "features", "x")  # as the common extraction scripts call them
-_MAX_ROW_BYTES = 1 << 26  # 100 regions of 2,048 numbers take one megabyte
 
 
 class Regions(NamedTuple):
@@ -69,6 +67,8 @@ def read_array(path: str | Path) -> np.ndarray:
                         f"call just one of them {' or '.join(_ARRAY_NAMES)}"
                     )
                 values = np.asarray(values[names[0]])
+    except DorbError:  # which is a ValueError too
+        raise
     except OSError as error:
         raise DorbError(f"{path}: {error.strerror or error}") from error
     except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
@@ -106,19 +106,14 @@ def _read_tables(images: Sequence[ImageName], tables: list[Path], lack: str) -> 
 def _rows(tables: list[Path]) -> Iterator[tuple[str, list[bytes]]]:
     """Rows run from an id to `num_boxes`, `boxes` and `features`, with any fields between."""
     for path in tables:
-        with open_bytes(path) as file:
-            for number, line in enumerate(iter(lambda: file.readline(_MAX_ROW_BYTES), b""), 1):
-                place = f"{path}, line {number}"
-                if len(line) == _MAX_ROW_BYTES:
-                    raise DorbError(f"{place} has over {_MAX_ROW_BYTES >> 20} MB")
-                fields = line.removeprefix(codecs.BOM_UTF8).strip().split(b"\t")
-                if len(fields) >= 4:
-                    yield place, [field.strip(b'" ') for field in fields]
-                elif fields != [b""]:
-                    raise DorbError(
-                        f"{place} is not a row of bottom-up features: image_id, image_w, image_h, "
-                        "num_boxes, boxes and features, with tabs between"
-                    )
+        for number, row in read_byte_rows(path):
+            place, fields = f"{path}, line {number}", row.split(b"\t")
+            if len(fields) < 4:
+                raise DorbError(
+                    f"{place} is not a row of bottom-up features: image_id, image_w, image_h, "
+                    "num_boxes, boxes and features, with tabs between"
+                )
+            yield place, [field.strip(b'" ') for field in fields]
 
 
 def _decode(fields: list[bytes], place: str) -> np.ndarray:

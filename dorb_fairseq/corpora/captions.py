@@ -1,6 +1,7 @@
 """Images and their captions. An example's source is the name of its image file."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -8,9 +9,10 @@ from typing import NamedTuple
 from dorb_fairseq.corpora import Dropped
 from dorb_fairseq.corpora.caption_json import read_caption_json
 from dorb_fairseq.corpora.caption_lists import Entry, read_caption_list
+from dorb_fairseq.corpora.table_files import table_lines
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
-from dorb_fairseq.files import content_suffix, read_lines
+from dorb_fairseq.files import content_suffix
 
 # Karpathy's `restval` is the part of COCO's validation set that he left over for training.
 _SPLITS = {"train": "train", "restval": "train", "test": "test"}
@@ -34,8 +36,13 @@ class ImageName(NamedTuple):
 
 
 def as_key(name: str) -> str:
-    """Letter case and an id's leading zeros do not count."""
-    return _as_id(name.strip()).casefold()
+    """Letter case, an id's leading zeros and the way that macOS stores accents do not count."""
+    return unicodedata.normalize("NFC", as_id(name.strip())).casefold()
+
+
+def as_id(text: str) -> str:
+    number = _NUMBER.fullmatch(text)
+    return number[1] if number else text
 
 
 def read_captions(
@@ -84,15 +91,10 @@ def _read_entries(path: Path) -> Iterator[Entry | Dropped]:
 
 def _example(entry: Entry) -> Example:
     file = entry.file.strip().replace("\\", "/")
-    image_id = _as_id(PurePosixPath(file).stem if entry.id is None else str(entry.id))
+    image_id = as_id(PurePosixPath(file).stem if entry.id is None else str(entry.id))
     texts = filter(_HAS_WORD.search, entry.captions)
     captions = [" ".join(text.replace("\0", " ").split()) for text in texts]
     return Example(file, captions, {"image_id": image_id})
-
-
-def _as_id(text: str) -> str:
-    number = _NUMBER.fullmatch(text)
-    return number[1] if number else text
 
 
 def _split_of(entry: Entry, path: Path) -> str | None:
@@ -108,7 +110,7 @@ def _split_of(entry: Entry, path: Path) -> str | None:
 
 def _read_list(path: Path) -> dict[str, str]:
     """Each name as it is written, by its key."""
-    names = filter(None, map(str.strip, read_lines(path)))
+    names = filter(None, (line.strip().strip('",; ') for line in table_lines(path)))  # or as CSV
     listed = {as_key(re.split(r"[/\\]", name)[-1]): name for name in names}
     if not listed:
         raise DorbError(f"{path} lists no images")

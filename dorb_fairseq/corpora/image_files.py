@@ -9,6 +9,7 @@ from PIL import Image, ImageOps
 
 from dorb_fairseq.corpora.captions import ImageName, as_key
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.files import require_paths
 
 _NAMED = 5
 
@@ -16,9 +17,8 @@ _NAMED = 5
 def walk(paths: Sequence[Path]) -> Iterator[str]:
     """The files, and those in the folders at any depth, through links and without hidden ones."""
     visited = set()
+    require_paths(paths)
     for path in paths:
-        if not path.exists():
-            raise DorbError(f"there is no file or folder {path}")
         if not path.is_dir():
             yield str(path)
         for folder, folders, files in os.walk(path, followlinks=True):

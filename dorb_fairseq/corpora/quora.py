@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from dorb_fairseq.corpora.table_files import table_lines
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.files import read_lines
 
 _COLUMNS = (("question1", "sentence1"), ("question2", "sentence2"), ("is_duplicate", "label"))
 _LABELS = {"0": 0, "0.0": 0, "false": 0, "1": 1, "1.0": 1, "true": 1}
@@ -41,7 +41,7 @@ def read_pairs(paths: Sequence[Path]) -> tuple[list[Pair], int]:
 
 
 def _read_rows(path: Path) -> Iterator[tuple[int, Pair | None]]:
-    lines = ((n, line) for n, line in enumerate(read_lines(path), 1) if line.strip(' \t,;"'))
+    lines = ((n, line) for n, line in enumerate(table_lines(path), 1) if line.strip(' \t,;"'))
     number, line = next(lines, (1, ""))
     separator = max("\t,;", key=line.count)
     header = [name.strip(' "').lower() for name in line.split(separator)]

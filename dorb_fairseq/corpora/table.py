@@ -9,10 +9,10 @@ from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
 
-from dorb_fairseq.corpora.table_columns import ALL_ROWS, Columns
+from dorb_fairseq.corpora.table_columns import Columns
 from dorb_fairseq.corpora.table_store import RowStore
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.example import Example
+from dorb_fairseq.example import ALL_ROWS, Example
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ def open_table(
             for split in sorted(sizes):  # test first, so that --valid-share does not change it
                 store.move(sizes[split], split)
             splits = [name for name in ("train", "valid", "test") if name in {*paths, *sizes}]
-            _warn(store, splits, columns.others)
+            _warn_of_overlap(store, splits)
             yield Table({s: _examples(store, s, columns.others) for s in splits}, has_references)
     except sqlite3.OperationalError as error:
         raise DorbError(f"cannot sort the table ({error}): set TMPDIR to a roomy folder") from error
@@ -87,17 +87,12 @@ def _sizes(total: int, shares: Mapping[str, float | None], has_references: bool)
     return sizes
 
 
-def _warn(store: RowStore, splits: Sequence[str], others: Sequence[str]) -> None:
+def _warn_of_overlap(store: RowStore, splits: Sequence[str]) -> None:
     for pair in combinations(splits, 2):
         if shared := store.shared(*pair):
             logger.warning(
                 "%s and %s share %d of their sources, which flatters scores", *pair, shared
             )
-    if "image_id" in others:
-        logger.warning(
-            "the column 'image_id' marks inputs as images, which the faithfulness reward refuses: "
-            "rename it to use that reward"
-        )
 
 
 def _examples(store: RowStore, split: str, others: Sequence[str]) -> Iterator[Example]:

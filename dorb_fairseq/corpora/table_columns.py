@@ -11,10 +11,9 @@ from dorb_fairseq.corpora.table_csv import read_csv
 from dorb_fairseq.corpora.table_files import Row, name_key
 from dorb_fairseq.corpora.table_json import read_json
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.example import Example
+from dorb_fairseq.example import ALL_ROWS, Example
 from dorb_fairseq.files import content_suffix
 
-ALL_ROWS = "all_rows"  # the key in `extras` for every row that an input was made from
 MAX_COLUMNS = 1_000
 
 _JSON = (".jsonl", ".ndjson", ".json")

@@ -29,7 +29,7 @@ def read_csv(path: Path, source_column: str) -> Iterator[Row]:
     names = [name or f"column {number}" for number, name in enumerate(header, 1)]
     yield Row(place, [(name, "") for name in header if name])
     for place, fields in records:
-        if len(header) > 1 and [f.strip('\ufeff"') for f in fields[: len(header)]] == header:
+        if len(header) > 1 and [f.strip('"') for f in fields[: len(header)]] == header:
             continue  # files that were joined end to end repeat their header
         if any(fields[len(names) :]):
             raise DorbError(

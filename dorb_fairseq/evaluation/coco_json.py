@@ -5,6 +5,7 @@ import reprlib
 from pathlib import Path
 from typing import Any
 
+from dorb_fairseq.corpora.captions import as_id
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.files import open_bytes
@@ -26,7 +27,7 @@ def read_annotations(path: Path) -> list[Example]:
         raise DorbError(f'{path} is not a COCO annotation file: it has no "annotations"')
     captions = _by_image(content["annotations"], path)
     try:
-        listed = [_as_id(image["id"]) for image in content.get("images", ())]
+        listed = [as_id(str(image["id"])) for image in content.get("images", ())]
     except (KeyError, TypeError) as error:
         raise DorbError(f'{path}: "images" must list objects with an "id"') from error
     return [
@@ -36,15 +37,12 @@ def read_annotations(path: Path) -> list[Example]:
     ]
 
 
-def _as_id(value: object) -> str:
-    text = str(value).removesuffix(".0")  # Data frames write 42 as 42.0, and file names as 042.
-    return text.lstrip("0") or "0" if text.isdecimal() else text
-
-
 def _load(path: Path) -> Any:
     with open_bytes(path) as file:
         try:
             return json.load(file)
+        except UnicodeError as error:
+            raise DorbError(f"{path} is not UTF-8 text: save the file as UTF-8") from error
         except (ValueError, RecursionError) as error:
             raise DorbError(f"{path} is not valid JSON: {error}") from error
 
@@ -56,7 +54,7 @@ def _by_image(entries: Any, path: Path) -> dict[str, list[str]]:
     for number, entry in enumerate(entries, 1):
         match entry:
             case {"image_id": int() | float() | str() as image, "caption": str(caption)}:
-                captions.setdefault(_as_id(image), []).append(caption.strip())
+                captions.setdefault(as_id(str(image)), []).append(caption.strip())
             case _:
                 raise DorbError(
                     f'{path}, entry {number} needs an "image_id" and a "caption" that is text, '

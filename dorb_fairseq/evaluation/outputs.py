@@ -2,9 +2,11 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from dorb_fairseq.corpora.captions import as_id
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.evaluation.checks import check_outputs
 from dorb_fairseq.evaluation.coco_json import read_results
@@ -67,10 +69,16 @@ def _match_images(
 ) -> dict[int, str]:
     if not all("image_id" in example.extras for example in examples):
         return _match_by_order(captions, len(examples), path)
-    indices = {str(example.extras["image_id"]): index for index, example in enumerate(examples)}
+    ids = [as_id(str(example.extras["image_id"])) for example in examples]
+    indices, uses = {image: index for index, image in enumerate(ids)}, Counter(ids)
     for image in captions:
-        if image not in indices:
+        if not uses[image]:
             raise DorbError(f"{path} describes image {image}, for which there is no reference")
+        if uses[image] > 1:
+            raise DorbError(
+                f"{path} describes image {image}, which is the id of {uses[image]} inputs: "
+                "give the outputs as lines"
+            )
     return {indices[image]: caption for image, caption in captions.items()}
 
 

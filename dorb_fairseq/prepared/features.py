@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
-from msgspec import Struct, convert
+from msgspec import Struct
 
 from dorb_fairseq.corpora.bottom_up import Regions
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.files import open_bytes
+from dorb_fairseq.prepared.manifest import read_stored
 
 FORMAT_VERSION = 1
 _VALUES_FILE, _INDEX_FILE = "features.bin", "features.json"
@@ -56,7 +56,7 @@ class FeatureStore:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder.absolute()
-        index = _read_index(folder / _INDEX_FILE)
+        index = read_stored(folder / _INDEX_FILE, _Index, FORMAT_VERSION)
         self.width, self._spans = index.width, index.images
         shape = (sum(count for _, count in self._spans.values()), self.width)
         path = folder / _VALUES_FILE
@@ -71,17 +71,3 @@ class FeatureStore:
     def __reduce__(self) -> tuple[type, tuple[Path]]:
         # Pickling the map would copy all of it into each spawned worker.
         return type(self), (self._folder,)
-
-
-def _read_index(path: Path) -> _Index:
-    with open_bytes(path) as file:
-        try:
-            fields = json.load(file)
-            if (version := fields["format_version"]) <= FORMAT_VERSION:
-                return convert(fields, _Index)
-        except (ValueError, KeyError, TypeError) as error:
-            raise DorbError(f"{path} is damaged ({error}): run `dorb prepare` again") from error
-    raise DorbError(
-        f"{path} has format_version {version}, and this dorb_fairseq reads up to "
-        f"{FORMAT_VERSION}: upgrade it, or run `dorb prepare` again"
-    )

@@ -3,13 +3,18 @@
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from msgspec import convert
 
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.files import open_bytes
 
 FORMAT_VERSION = 1
 MANIFEST_FILE = "manifest.json"
 PLANNER_FILE = "planner.pt"
+
+_Stored = TypeVar("_Stored")
 
 
 @dataclass
@@ -50,21 +55,24 @@ def read_manifest(folder: Path) -> Manifest:
         raise DorbError(f"there is no folder {folder.absolute()}")
     if not path.is_file():
         raise DorbError(f"{folder} has no {MANIFEST_FILE}: make the folder with `dorb prepare`")
+    return read_stored(path, Manifest, FORMAT_VERSION)
+
+
+def read_stored(path: Path, kind: type[_Stored], newest_version: int) -> _Stored:
+    """One of a prepared folder's JSON files, checked against the types of `kind`."""
+    with open_bytes(path) as file:
+        content = file.read()
     try:
-        fields = json.loads(path.read_bytes())
-        version = fields["format_version"]
-        if version <= FORMAT_VERSION:
-            splits = {name: SplitCounts(**counts) for name, counts in fields["splits"].items()}
-            langs = (fields["source_lang"], fields["target_lang"])
-            optional = {name: fields[name] for name in ("vocabulary", "options") if name in fields}
-            return Manifest(fields["task"], *langs, splits, **optional)
+        fields = json.loads(content)
+        if (version := convert(fields["format_version"], int)) <= newest_version:
+            return convert(fields, kind)
     except KeyError as error:
         raise DorbError(f"{path} has no {error}: run `dorb prepare` again") from error
-    except (ValueError, TypeError, AttributeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise DorbError(f"{path} is damaged ({error}): run `dorb prepare` again") from error
     raise DorbError(
         f"{path} has format_version {version}, and this dorb_fairseq reads up to "
-        f"{FORMAT_VERSION}: upgrade it, or run `dorb prepare` again"
+        f"{newest_version}: upgrade it, or run `dorb prepare` again"
     )
 
 

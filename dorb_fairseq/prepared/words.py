@@ -13,7 +13,7 @@ from pathlib import Path
 import regex
 
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.files import read_lines
+from dorb_fairseq.files import open_bytes
 from dorb_fairseq.prepared.vocabulary import EOS, SPECIALS, UNK, Vocabulary, tidy_spaces
 from dorb_fairseq.text.scripts import UNSEGMENTED_CHARACTER
 
@@ -40,7 +40,8 @@ class WordVocabulary(Vocabulary):
 
     @classmethod
     def load(cls, dictionary: Path) -> "WordVocabulary":
-        symbols = [line.rpartition(" ")[0] for line in read_lines(dictionary)]
+        with open_bytes(dictionary) as file:  # not as a user's text: U+FEFF may be a symbol
+            symbols = [line.decode(errors="replace").rpartition(" ")[0] for line in file]
         if tuple(symbols[-len(SLOTS) :]) != SLOTS:
             raise DorbError(f"{dictionary} does not end in its slots: run `dorb prepare` again")
         return cls(symbols[: -len(SLOTS)])

@@ -71,7 +71,6 @@ def test_a_table_without_targets_is_prepared_with_a_warning(caplog):
     assert prepare("--train bare.csv") == 0
     assert inputs() == {"train": 1, "valid": 1, "test": 1}
     assert "bare.csv gives no references: its columns are 'Source', 'image_id'" in caplog.text
-    assert "'image_id' marks inputs as images" in caplog.text
 
 
 @pytest.mark.parametrize(

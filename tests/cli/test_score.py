@@ -76,6 +76,7 @@ def dorb(tmp_path, monkeypatch, capsys):
         {"hyp": "the boy eats\nno\nit rains\n\n"},
         {"hyp": OUTPUTS.replace("boy ", "boy\x85")},
         {"hyp": LOG},
+        {"hyp": LOG.replace("D-0", "\ufeffD-0"), "ref": REFERENCES.replace("\ni", "\n\ufeffi")},
         {"hyp": "\ufeff" + LOG.replace("\t\n", "\n").replace("\n", "\r\n")},
         {"hyp": "".join(line for line in LOG.splitlines(True) if line.startswith("D-"))},
     ],
@@ -141,6 +142,7 @@ def test_chinese_needs_its_language(dorb):
         ({"hyp": ""}, "hyp has 0 lines"),
         ({"hyp": "\na\nb\n\n"}, "line 1 is blank"),
         ({"hyp": OUTPUTS.encode("utf-16")}, "save the file as UTF-8"),
+        ({"hyp": "a\rb\rc\n", "ref": "a\rb\rc\n"}, "CR alone"),
         ({"hyp": LOG.replace("-1\t", "-2\t")}, "partial log, or of another split: it lacks 1 of"),
         ({"hyp": LOG[: LOG.index("a warning")]}, "such as D-0"),
         ({"hyp": LOG[: LOG.index(" eats")]}, "such as D-0"),
@@ -168,6 +170,7 @@ def test_bad_files(dorb, files, message):
         (results((5, "a")), "ref.json", "image 5, for which there is no reference"),
         (results((4, None)), "ref.json", "entry 1 needs"),
         (results((4, "a"))[:-1], "ref.json", "not valid JSON"),
+        ('[{"caption": "é"}]'.encode("cp1252"), "ref.json", "save the file as UTF-8"),
         (ANNOTATIONS, "ref.json", "must list objects"),
         (results((4, "a")), "hyp.json", "not a COCO annotation file"),
         (results((4, "a")), "ref.json ref", "the only --ref"),
@@ -293,3 +296,12 @@ def test_image_ids_may_be_padded_as_in_file_names(dorb):
     assert dorb("--hyp hyp.json --ref ref.json --metrics rouge_l", **files)[
         "rouge_l"
     ] == pytest.approx(75)
+
+
+def test_results_find_a_tables_inputs_only_by_ids_that_name_one(dorb):
+    Path("t.csv").write_text("source,target,image_id\na,it rains,007\nb,x,8\nc,y,8\n")
+    prepare = "prepare table --train t.csv --valid t.csv --out d --vocabulary words"
+    assert main(prepare.split()) == 0
+    flags = "--hyp hyp.json --data d --split valid --metrics rouge_l"
+    assert dorb(flags, hyp_json=results((7, "it rains"))) == {"rouge_l": 100}
+    assert "the id of 2 inputs" in dorb(flags, status=1, hyp_json=results((8, "x")))

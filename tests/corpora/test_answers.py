@@ -71,6 +71,7 @@ def test_a_typed_line_is_read_as_a_paragraph_of_the_corpus_is():
     ("line", "message"),
     [
         ("a b", "exactly one answer.* has no marker"),
+        ("", "a line is blank"),
         ("<answer>a b", "has <answer>$"),
         ("</answer>a<answer>", "has </answer> <answer>$"),
         ("<answer>a</answer> <answer>b</answer>", "has <answer> </answer> <answer> </answer>$"),

@@ -1,5 +1,7 @@
 import json
 import lzma
+import os
+from pathlib import Path
 
 import pytest
 
@@ -58,6 +60,8 @@ def test_coco_captions_are_gathered_from_anywhere_and_put_on_one_line(tmp_path):
         'image_name;comment_number;comment;\na.jpg;0;"A,\n""b"" .";\n;;\nb.jpg;0;Two;\na.jpg;1;A',
         '"a.jpg#0"\t"A, ""b"" ."\n"b.jpg#0"\t"Two"\n"a.jpg#1"\t"A"',
         'image_name| comment_number| comment\na.jpg| 0| A, "b" .\nb.jpg| 4   Two\na.jpg| 1| A\n',
+        'image,caption\ra.jpg,A, "b" .\rb.jpg,Two\ra.jpg,A\n',
+        '\ufeffa.jpg#0\tA, "b" .\n\ufeffb.jpg#0\t\tTwo\n\ufeffa.jpg#1\tA\n',
     ],
 )
 def test_flickr_lists_as_published_and_as_copied(tmp_path, text):
@@ -73,6 +77,21 @@ def test_a_list_chooses_by_name_or_id_whatever_split_the_file_gives(tmp_path):
     assert [getattr(e, "source", e) for e in found] == [
         *("p0.jpg", Dropped("unlisted"), "p2.jpg", "p3.jpg")
     ]
+
+
+@pytest.mark.parametrize("listed", ['"é.jpg"\r\n', "é.jpg,\r,\r", "e\u0301.jpg\n"])
+def test_a_list_may_come_from_a_spreadsheet_or_a_mac_folder(tmp_path, listed):
+    found = read(tmp_path / "a.txt", "é.jpg\tA\nb.jpg\tB\n", listed=listed)
+    assert found == [Example("é.jpg", ["A"], {"image_id": "é"}), Dropped("unlisted")]
+
+
+def test_captions_may_come_through_a_pipe():
+    reading, writing = os.pipe()
+    with os.fdopen(writing, "wb") as pipe:
+        pipe.write(b"a.jpg#0\tA dog\n")
+    with os.fdopen(reading):
+        found = list(read_captions([Path(f"/dev/fd/{reading}")], "train"))
+    assert found == [Example("a.jpg", ["A dog"], {"image_id": "a"})]
 
 
 _IMAGE = {"filename": "a.jpg", "split": "train", "sentences": []}
@@ -93,6 +112,9 @@ _IMAGE = {"filename": "a.jpg", "split": "train", "sentences": []}
         ("a.txt", "a.jpg#0\tA dog\nand a cat\n", None, "line 2 is not an image's file name"),
         ("a.txt", "a.jpg#0\tA dog\n", "a.jpg\nb.jpg\nc.jpg", r"image b.jpg, .*nor are 1 more"),
         ("a.csv", 'a.jpg,"A dog\nb.jpg,A cat\n', None, "line 2 is broken CSV"),
+        ("a.txt", "a.jpg#0\tA dog\tchecked\n", None, "line 1 has a column beside the image"),
+        ("a.csv", "a.jpg,0,A dog\n", None, "add the header image,caption_number,caption"),
+        ("a.csv", "caption,image\nA dog,a.jpg\n", None, "line 1 .* the header image,caption"),
         ("a.json", {"images": [_IMAGE | {"sentences": [{"text": "A"}]}]}, None, "neither `raw`"),
         ("a.txt", "a.jpg#0\tA dog\n", "\n", "lists no images"),
     ],

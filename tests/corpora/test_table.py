@@ -70,6 +70,9 @@ OBJECTS = ['{"source": "a, b", "target": "say \\"é\\""}', '{"Target": ["d\\ne"]
         ("t.txt", '"source"\t"target"\n"a, b"\t"say ""é"""\n"c"\t"d\ne"\n'),
         ("t.jsonl", "\ufeff" + "\r\n\r\n".join(OBJECTS)),
         ("t.jsonl", "\r".join(OBJECTS)),
+        ("t.jsonl", "".join(f"\ufeff{line}\n" for line in OBJECTS)),
+        ("t.csv", CLEAN.replace("\nc,", '\n\ufeff"source","target"\n\ufeffc,')),
+        ("t.csv", CLEAN.replace("\n", "\r\r\n")),
         ("t.json", "\n".join(OBJECTS)),
         ("t.json", "\ufeff [\n" + ",\n".join(OBJECTS) + "]"),
     ],
@@ -103,6 +106,16 @@ def test_a_lone_column_keeps_its_commas():
     assert pairs("t.csv", 'source\na, b\n"c; d\ne"\n') == [("a, b",), ("c; d\ne",)]
 
 
+def test_a_stray_cr_does_not_split_a_row():
+    assert pairs("t.tsv", "source\ttarget\na\rb\tc\n") == [("a b", "c")]
+
+
+def test_a_column_is_found_however_its_accents_are_stored():
+    assert pairs("t.csv", "source,re\u0301sume\u0301\na,b", target_columns=["Résumé"]) == [
+        ("a", "b")
+    ]
+
+
 BAD_FILES = [
     ("t.csv", "\n,,\n", "t.csv is empty"),
     ("t.csv", "source,target\n", "has no rows of data"),
@@ -117,7 +130,7 @@ BAD_FILES = [
     ("t.tsv", 'source\ttarget\n"a\tb\nc"\td\n', "line 2 has a quotation mark that either"),
     ("t.tsv", 'source\ttarget\n"a ""b"""\tc\n"d\te\n', "line 3 has a quotation mark that is unc"),
     ("t.csv", 'source\n"' + ("a" * 999 + "\n") * 1002, "line 2 starts a row of over 1,000,000"),
-    ("t.csv", "source\r" + "a" * 1_000_001, "line 2 starts a row of over 1,000,000"),
+    ("t.csv", "source\r" + "a" * 1_000_001, "line 2 has over 1,000,000"),
     ("t.txt", "source\ttarget\r\na\tb".encode("utf-16"), "save the file as UTF-8"),
     ("t.csv", "source\r\né\r\n".encode("cp1252"), "line 2 is not UTF-8"),
     ("t.csv", "source\ré\r".encode("mac-roman"), "line 2 is not UTF-8"),

@@ -112,6 +112,7 @@ def test_other_files_are_never_overwritten(tmp_path, prepared, name, message):
         ('{"splits": {}}', "has no 'format_version'"),
         ('{"format_version": 1', "is damaged"),
         ("[]", "is damaged"),
+        ('{"format_version": 1, "task": null}', "is damaged .*got `null` - at `..task`"),
     ],
 )
 def test_an_unknown_format_is_refused(tmp_path, manifest, message):

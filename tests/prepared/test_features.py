@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dorb_fairseq.corpora.bottom_up import read_array
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.prepared import read_examples, read_manifest
 from dorb_fairseq.prepared.captions import plain_caption
@@ -120,6 +121,22 @@ def test_bad_rows_are_named(tmp_path, prepare, capsys, last, message):
     (tmp_path / "rows.txt").write_text("\n".join([*rows, last]))
     assert prepare(tmp_path / "rows.txt") == 1
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("end", "encoding", "message"), [("\r", "utf-8", "CR alone"), ("\n", "utf-16", "is UTF-16")]
+)
+def test_a_table_saved_otherwise_is_refused(tmp_path, prepare, capsys, end, encoding, message):
+    rows = "".join(tsv_row(100 + number, regions(number)) + end for number in range(4))
+    (tmp_path / "a.tsv").write_bytes(rows.encode(encoding))
+    assert prepare(tmp_path / "a.tsv") == 1
+    assert message in capsys.readouterr().err
+
+
+def test_an_archive_of_unknown_arrays_lists_them(tmp_path):
+    np.savez(tmp_path / "a.npz", boxes=regions(0), pooled=regions(0))
+    with pytest.raises(DorbError, match="holds the arrays boxes, pooled"):
+        read_array(tmp_path / "a.npz")
 
 
 def test_images_in_two_splits_are_reported_and_stored_once(tmp_path, caplog):

@@ -90,6 +90,11 @@ def test_it_loads_as_saved_and_refuses_a_cut_dictionary(tmp_path):
         WordVocabulary.load(path)
 
 
+def test_a_symbol_that_looks_like_a_bom_is_loaded(tmp_path):
+    WordVocabulary(["\ufeff", "a"]).save(tmp_path, ["en"])
+    assert WordVocabulary.load(dictionary_path(tmp_path, "en")).symbols[:2] == ["\ufeff", "a"]
+
+
 def test_cutting_counts_punctuation_and_sentence_breaks():
     assert first_words("One, two three.", 3) == "One, two"
     assert article_source("One\n two three", 9) == "One two three"

@@ -24,7 +24,7 @@ class Faithfulness(InferenceClassifier):
     needs_references = False
 
     def _example_problem(self, example: Example) -> str | None:
-        if "image_id" in example.extras:
+        if example.is_image:
             return "is of an image, which has no source text to be faithful to"
         if isinstance(example.source, str) and example.source.strip():
             return None

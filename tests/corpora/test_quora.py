@@ -1,0 +1,11 @@
+import pytest
+
+from dorb_fairseq.corpora.quora import Pair, read_pairs
+
+
+@pytest.mark.parametrize(("end", "space"), [("\n", "\r"), ("\r\n", " "), ("\r", " ")])
+def test_pairs_do_not_depend_on_line_ends(tmp_path, end, space):
+    rows = ["question1,question2,is_duplicate", f'"Who, then?",Who{space}else?,1', "A?,B?,0"]
+    (tmp_path / "a.csv").write_bytes(end.join(rows).encode())
+    expected = [Pair("Who, then?", "Who else?", 1), Pair("A?", "B?", 0)]
+    assert read_pairs([tmp_path / "a.csv"]) == (expected, 0)
