@@ -2,19 +2,20 @@
 
 import argparse
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from dorb_fairseq.cli.score import add_scoring_arguments, measure_files
+from dorb_fairseq.cli.values import add_command, whole_number
 from dorb_fairseq.errors import DorbError
 
 _SYSTEM = "NAME=FILE[,FILE...]"
 
 
 def add_parser(commands: Any) -> None:
-    summary = "compare systems with a baseline, and test the differences"
-    parser = commands.add_parser("compare", help=summary, description=summary)
+    parser = add_command(
+        commands, "compare", "compare systems with a baseline, and test the differences"
+    )
     parser.add_argument(
         "--baseline",
         type=_system,
@@ -36,10 +37,14 @@ def add_parser(commands: Any) -> None:
         "--format", type=str.lower, choices=["text", "markdown", "latex", "json"], default="text"
     )
     parser.add_argument(
-        "--resamples", type=_at_least(100), default=1000, metavar="N", help="(default: %(default)s)"
+        "--resamples",
+        type=whole_number(100),
+        default=1000,
+        metavar="N",
+        help="(default: %(default)s)",
     )
     parser.add_argument(
-        "--seed", type=_at_least(0), default=1, help="of the resampling (default: %(default)s)"
+        "--seed", type=whole_number(0), default=1, help="of the resampling (default: %(default)s)"
     )
     parser.set_defaults(run=_compare)
 
@@ -61,15 +66,6 @@ def _system(text: str) -> tuple[str, list[Path]]:
     if not readings:
         raise argparse.ArgumentTypeError(f"write {text!r} as {_SYSTEM}")
     return next((r for r in readings if all(map(Path.exists, r[1]))), readings[0])
-
-
-def _at_least(lowest: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not (text.isdecimal() and int(text) >= lowest):
-            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of {lowest} or more")
-        return int(text)
-
-    return parse
 
 
 def _compare(args: argparse.Namespace) -> None:

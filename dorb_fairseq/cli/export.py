@@ -4,10 +4,13 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from dorb_fairseq.cli.values import add_command
+
 
 def add_parser(commands: Any) -> None:
-    summary = "write a checkpoint of --arch hf_seq2seq as a Hugging Face folder"
-    parser = commands.add_parser("export", help=summary, description=summary)
+    parser = add_command(
+        commands, "export", "write a checkpoint of --arch hf_seq2seq as a Hugging Face folder"
+    )
     parser.add_argument("checkpoint", type=Path, metavar="CHECKPOINT")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="folder to create")
     parser.add_argument(

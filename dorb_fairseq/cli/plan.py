@@ -5,15 +5,16 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dorb_fairseq.cli.values import add_count, add_lang
+from dorb_fairseq.cli.values import add_command, add_count, add_lang, whole_number
 
 if TYPE_CHECKING:
     from dorb_fairseq.planning.training import Epoch
 
 
 def add_parser(commands: Any) -> None:
-    summary = "train the planner that orders WebNLG's triples, and measure it"
-    parser = commands.add_parser("plan", help=summary, description=summary)
+    parser = add_command(
+        commands, "plan", "train the planner that orders WebNLG's triples, and measure it"
+    )
     add_split = partial(parser.add_argument, type=Path, nargs="+", action="extend", metavar="PATH")
     add_split("--train", required=True, help="WebNLG XML files or folders to learn from")
     add_split("--valid", required=True, help="validation data, which chooses the epoch to keep")
@@ -27,14 +28,14 @@ def add_parser(commands: Any) -> None:
     )
     add_lang(parser)
     add_count(parser, "--epochs", 12, "passes over the training data")
-    parser.add_argument("--seed", type=_seed, default=1, metavar="N", help="(default: %(default)s)")
+    parser.add_argument(
+        "--seed",
+        type=whole_number(0, 2**32 - 1),
+        default=1,
+        metavar="N",
+        help="(default: %(default)s)",
+    )
     parser.set_defaults(run=_plan)
-
-
-def _seed(text: str) -> int:
-    if not (text.isdecimal() and int(text) < 2**32):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to {2**32 - 1}")
-    return int(text)
 
 
 def _plan(args: argparse.Namespace) -> None:

@@ -6,14 +6,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from dorb_fairseq.cli.values import add_command
 from dorb_fairseq.errors import DorbError
 
 _VOCAB_SIZE = 50_000
 
 
 def add_parser(commands: Any) -> None:
-    summary = "show a word's embedding prior, as training would compute it"
-    parser = commands.add_parser("prior", help=summary, description=summary)
+    parser = add_command(
+        commands, "prior", "show a word's embedding prior, as training would compute it"
+    )
     add = parser.add_argument
     add("words", nargs="+", metavar="WORD", help="plain words, such as boy")
     add("--also", nargs="+", default=[], metavar="WORD", help="show these at any rank")

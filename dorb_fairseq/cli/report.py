@@ -4,12 +4,14 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from dorb_fairseq.cli.values import add_command
 from dorb_fairseq.errors import DorbError
 
 
 def add_parser(commands: Any) -> None:
-    summary = "show what training did, as one self-contained HTML page"
-    parser = commands.add_parser("report", help=summary, description=summary)
+    parser = add_command(
+        commands, "report", "show what training did, as one self-contained HTML page"
+    )
     parser.add_argument(
         "save_dirs",
         type=Path,

@@ -6,6 +6,7 @@ from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dorb_fairseq.cli.values import add_command
 from dorb_fairseq.errors import DorbError
 
 if TYPE_CHECKING:
@@ -13,8 +14,7 @@ if TYPE_CHECKING:
 
 
 def add_parser(commands: Any) -> None:
-    summary = "score a file of outputs as papers do"
-    parser = commands.add_parser("score", help=summary, description=summary)
+    parser = add_command(commands, "score", "score a file of outputs as papers do")
     parser.add_argument(
         "--hyp",
         type=Path,

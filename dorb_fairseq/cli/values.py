@@ -1,8 +1,14 @@
 """Options and kinds of value that several commands take."""
 
 import argparse
+import math
 import re
+from collections.abc import Callable
 from typing import Any
+
+
+def add_command(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
+    return commands.add_parser(name, help=summary, description=summary)
 
 
 def add_lang(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +29,15 @@ def language(code: str) -> str:
     return code.lower()
 
 
-def count(text: str) -> int:
-    if not (text.isdecimal() and 0 < int(text) <= 1_000_000):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 1000000")
-    return int(text)
+def whole_number(lowest: int, highest: float = math.inf) -> Callable[[str], int]:
+    span = f"of {lowest} or more" if highest == math.inf else f"from {lowest} to {highest}"
+
+    def parse(text: str) -> int:
+        if not (text.isdecimal() and lowest <= int(text) <= highest):
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number {span}")
+        return int(text)
+
+    return parse
+
+
+count = whole_number(1, 1_000_000)

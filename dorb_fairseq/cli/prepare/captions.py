@@ -7,6 +7,7 @@ from typing import Any
 from dorb_fairseq.cli.prepare.common import add_format, add_lists, lists, prepare
 from dorb_fairseq.cli.values import add_lang, count
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.files import require_paths
 from dorb_fairseq.pretrained import portable_name
 
 _ENCODER, _IMAGE_SIZE, _GRID = "microsoft/resnet-50", 224, 7
@@ -48,9 +49,7 @@ def _run(args: argparse.Namespace) -> None:
 
     chosen, encoder = lists(args, "list"), _encoder_settings(args)
     paths = args.images or args.features
-    for path in paths:
-        if not path.exists():
-            raise DorbError(f"there is no file or folder {path}")
+    require_paths(paths)
 
     def add_features(folder: Path) -> None:
         images = list_images(folder)

@@ -5,12 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dorb_fairseq.cli.prepare.common import (
-    add_format,
-    add_lists,
-    lists,
-    prepare,
-)
+from dorb_fairseq.cli.prepare.common import add_format, add_lists, lists, prepare
 from dorb_fairseq.cli.values import add_count, add_lang
 from dorb_fairseq.example import Example
 

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from dorb_fairseq.cli.prepare.vocabulary import add_vocabulary, vocabulary_settings
+from dorb_fairseq.cli.values import add_command
 from dorb_fairseq.corpora import Dropped
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
+from dorb_fairseq.files import require_paths
 
 SPLITS = ("train", "valid", "test")
 
@@ -20,7 +22,7 @@ Reader = Callable[[list[Path], str], Iterable[Example | Dropped]]  # from a spli
 def add_format(
     formats: Any, name: str, summary: str, needs_valid: bool = True
 ) -> argparse.ArgumentParser:
-    parser = formats.add_parser(name, help=summary, description=summary)
+    parser = add_command(formats, name, summary)
     add_split = partial(parser.add_argument, type=Path, nargs="+", action="extend", metavar="PATH")
     add_split("--train", required=True, help="training data; files may be .gz, .xz or .bz2")
     add_split("--valid", required=needs_valid, help="validation data, which also feeds the bandit")
@@ -54,9 +56,7 @@ def prepare(
 
 def split_paths(args: argparse.Namespace) -> dict[str, list[Path]]:
     paths = {split: vars(args)[split] for split in SPLITS if vars(args)[split]}
-    for path in chain(*paths.values()):
-        if not path.exists():
-            raise DorbError(f"there is no file or folder {path}")
+    require_paths(chain(*paths.values()))
     return paths
 
 

@@ -4,12 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from dorb_fairseq.cli.prepare.common import (
-    add_format,
-    add_lists,
-    lists,
-    prepare,
-)
+from dorb_fairseq.cli.prepare.common import add_format, add_lists, lists, prepare
 from dorb_fairseq.cli.values import add_count, add_lang
 from dorb_fairseq.corpora.answers import ANSWER_MARKERS, DEFAULT_MAX_WORDS
 from dorb_fairseq.pretrained import portable_name
