@@ -18,6 +18,7 @@ FEEDBACKS: Any = ChoiceEnum(["level", "gain"])
 PRIORS: Any = ChoiceEnum(["none", "fixed", "adaptive"])
 CONTEXTS: Any = ChoiceEnum(["reference", "sample"])
 DECODERS: Any = ChoiceEnum(["auto", "generic"])
+_PRIOR_FLAGS = ("apdc_beta", "prior_temperature", "prior_reference_share", "prior_context")
 
 
 @dataclass
@@ -143,12 +144,15 @@ def check(cfg: ScstConfig) -> None:
     check_ranges(ScstConfig, cfg)
     if cfg.advantage == "leave_one_out" and sample_count(cfg) < 2:
         raise DorbError("--advantage leave_one_out needs --samples 2 or more")
+    if cfg.prior_temperature and cfg.prior_reference_share != ScstConfig.prior_reference_share:
+        raise DorbError("--prior-reference-share sets --prior-temperature: give only one of them")
     for name, is_used, condition in (
         ("reward_weights", cfg.reward_schedule == "weighted", "--reward-schedule weighted"),
         ("rollouts", cfg.advantage == "rollout", "--advantage rollout"),
         ("rollout_stride", cfg.advantage == "rollout", "--advantage rollout"),
         ("prior_embeddings", needs_embeddings(cfg), "a --prior or --transport-weight"),
-        ("prior_temperature", cfg.prior != "none", "--prior fixed or adaptive"),
+        ("apdc_alpha", cfg.prior == "adaptive", "--prior adaptive"),
+        *((name, cfg.prior != "none", "--prior fixed or adaptive") for name in _PRIOR_FLAGS),
         ("mixer_interval", cfg.mixer_step > 0, "--mixer-step"),
         ("mixer_length", cfg.mixer_step > 0, "--mixer-step"),
     ):

@@ -12,7 +12,6 @@ from dorb_fairseq.criterions.stopwatch import Stopwatch
 from dorb_fairseq.decoding.policy import Outputs
 from dorb_fairseq.example import Example
 from dorb_fairseq.rewards import Reward
-from dorb_fairseq.rewards.base import ratio
 from dorb_fairseq.rewards.words import Spans, number_words
 
 
@@ -46,7 +45,7 @@ class Scorer:
         from dorb_fairseq.rewards.bleu import Bleu  # rewards are imported on use
 
         if self.adds_one_to_bleu and isinstance(reward, Bleu):
-            return _add_one_bleu(reward.statistics(texts, examples)).tolist()
+            return reward.add_one_scores(texts, examples)
         return reward(texts, examples)
 
 
@@ -55,12 +54,3 @@ def _number_rows(inputs: np.ndarray, tokens: np.ndarray) -> tuple[np.ndarray, np
     rows = np.concatenate([inputs[:, None], tokens], axis=1, dtype=np.int32)
     bounds = np.arange(len(rows) + 1) * rows.shape[1]
     return number_words(Spans(rows.ravel(), bounds[:-1], bounds[1:]))
-
-
-def _add_one_bleu(statistics: np.ndarray) -> np.ndarray:
-    """Sentence BLEU with one more match and one more n-gram for every n above 1."""
-    length, reference_length = statistics[:, 0], statistics[:, 1]
-    matches, ngrams = np.hsplit(statistics[:, 2:], 2)
-    extra = np.arange(matches.shape[1]) > 0
-    precision = ratio(matches + extra, ngrams + extra).prod(axis=1) ** (1 / len(extra))
-    return precision * np.exp(np.minimum(1 - ratio(reference_length, length), 0))

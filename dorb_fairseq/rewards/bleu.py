@@ -33,6 +33,15 @@ class Bleu(Reward):
         self.settings = f"order:{order}|case:{case}|tok:{tokenize}|smooth:exp"
         self.num_statistics = 2 + 2 * order
 
+    def add_one_scores(self, hypotheses: Sequence[str], examples: Sequence[Example]) -> list[float]:
+        """Sentence BLEU with one more match and one more n-gram for every n above 1."""
+        statistics = self.statistics(hypotheses, examples)
+        length, reference_length = statistics[:, 0], statistics[:, 1]
+        matches, ngrams = np.hsplit(statistics[:, 2:], 2)
+        extra = np.arange(self._order) > 0
+        precision = ratio(matches + extra, ngrams + extra).prod(axis=1) ** (1 / self._order)
+        return (precision * np.exp(np.minimum(1 - ratio(reference_length, length), 0))).tolist()
+
     def _measure(self, hypotheses: Sequence[str], examples: Sequence[Example]) -> np.ndarray:
         batch = encode_batch(hypotheses, examples, self._tokenizer)
         lengths = batch.output_lengths()

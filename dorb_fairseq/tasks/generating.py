@@ -59,7 +59,8 @@ class GeneratingTask(TranslationTask):
     def get_interactive_tokens_and_lengths(
         self, lines: list[str], encode_fn: Callable[[str], str]
     ) -> tuple[list[Tensor], list[int]]:
-        self._typed_examples = [self.read_typed(line) for line in lines]
+        # fairseq reads --input itself, and leaves a byte order mark in place.
+        self._typed_examples = [self.read_typed(x.removeprefix("\ufeff").strip()) for x in lines]
         ids = [self.vocabulary.source_ids(e.source, e.source) for e in self._typed_examples]
         ids = [cut(row, self.longest_source or len(row)) for row in ids]
         return list(map(torch.tensor, ids)), list(map(len, ids))

@@ -28,10 +28,12 @@ def logged(caplog, tag):
     return [json.loads(record.getMessage()) for record in caplog.records if record.name == tag]
 
 
-@pytest.mark.parametrize("criterion", ["scst", "dorb", "apdc", "mixer --mixer-interval 2"])
+@pytest.mark.parametrize(
+    "criterion", ["scst", "dorb", "apdc --apdc-beta 0.01", "mixer --mixer-interval 2"]
+)
 def test_training_raises_the_reward(copy_data, fine_tune, tmp_path, criterion):
     flags = f"--criterion {criterion} --rewards {toy.REWARDS}:cats --lr 5e-3 --max-update 40"
-    toy.train(copy_data, tmp_path, f"{fine_tune} {flags} --mle-weight 0 --apdc-beta 0.01")
+    toy.train(copy_data, tmp_path, f"{fine_tune} {flags} --mle-weight 0")
     last = toy.run_log(tmp_path)[-1]
     assert last["scores"]["cats"] > last["start_scores"]["cats"] + 0.3
 

@@ -84,6 +84,7 @@ def test_typed_triples_give_the_tokens_of_prepared_ones(webnlg_data):
     task.load_dataset("test")
     triples = [e.extras["triples"] for e in read_examples(webnlg_data, "test")]
     lines = [" && ".join(map(" | ".join, entry)) for entry in triples]
+    lines[0] = "\ufeff" + lines[0]  # as a file saved with a byte order mark starts
     tokens, _ = task.get_interactive_tokens_and_lengths(lines, task.build_bpe(None).encode)
     assert [t.tolist() for t in tokens] == [
         task.dataset("test")[i]["source"].tolist() for i in range(100)
