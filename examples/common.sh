@@ -44,21 +44,24 @@ stage() {
     echo "$((SECONDS - started)) s" >&2
 }
 
+# settle_flags: what every training and every decoding shares.
+settle_flags() {
+    train_flags=(--user-dir dorb_fairseq "${task[@]}" "${model[@]}")
+    train_flags+=(--num-workers 0 --no-epoch-checkpoints --log-format simple)
+    generate_flags=(--user-dir dorb_fairseq "${task[@]}" --beam "${BEAM:-5}")
+    generate_flags+=(--batch-size 64 --num-workers 0 ${decoding[@]+"${decoding[@]}"})
+}
+
 # train NAME FLAGS...: an interrupted one resumes. TRAIN_FLAGS adds flags, such as --fp16.
 train() {
-    local name=$1
-    shift
     # shellcheck disable=SC2086
-    stage "$name" fairseq-train "$work/data" --user-dir dorb_fairseq "${task[@]}" "${model[@]}" \
-        --num-workers 0 --no-epoch-checkpoints --log-format simple \
-        --save-dir "$work/$name" "$@" ${TRAIN_FLAGS:-}
+    stage "$1" fairseq-train "$work/data" "${train_flags[@]}" --save-dir "$work/$1" "${@:2}" \
+        ${TRAIN_FLAGS:-}
 }
 
 # generate NAME CHECKPOINT [DATA [FLAGS...]]: decodes the test set, into $work/NAME.test.log.
 generate() {
-    stage "$1.test" fairseq-generate "${3:-$work/data}" --user-dir dorb_fairseq "${task[@]}" \
-        --path "$2" --beam "${BEAM:-5}" --batch-size 64 --num-workers 0 \
-        ${decoding[@]+"${decoding[@]}"} "${@:4}"
+    stage "$1.test" fairseq-generate "${3:-$work/data}" "${generate_flags[@]}" --path "$2" "${@:4}"
 }
 
 # wanted NAME: ROWS, a comma-separated list, picks some of a recipe's rows.
@@ -84,8 +87,11 @@ check_rewards() {
 # start: the cross-entropy model that every row starts from, and the control, which goes on as it.
 start() {
     systems=() runs=() best=$work/mle/checkpoint_best.pt
+    settle_flags
     train mle --criterion label_smoothed_cross_entropy "${mle[@]}"
     generate mle "$best"
+    printf '%s\n' "${train_flags[@]}" >"$work/model.flags" # for the studies, which go on from here
+    printf '%s\n' "${generate_flags[@]}" >"$work/decoding.flags"
     row control --criterion label_smoothed_cross_entropy
 }
 

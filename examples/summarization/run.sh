@@ -22,7 +22,7 @@ cpu)
     model=(--arch pointer_generator_small)
     data=(--vocab-size 3000 --max-words 120)
     mle=(--batch-size 16)
-    decaying 4e-3 "${MLE_UPDATES:-1200}"
+    decaying 4e-3 "${MLE_UPDATES:-2340}"
     rl=(--batch-size 8 --lr "${RL_LR:-1e-4}" --max-update "${RL_UPDATES:=100}")
     rounds=(--bandit-round 25 --bandit-valid-size 100)
     ;;

@@ -20,8 +20,7 @@ paper)
     ;;
 cpu)
     : "${ENTAILMENT_MODEL:=cross-encoder/nli-MiniLM2-L6-H768}" "${VALID_SIZE:=32}"
-    model+=(--dropout 0.1)
-    decaying 4e-3 "${MLE_UPDATES:-1700}"
+    decaying 4e-3 "${MLE_UPDATES:-2840}"
     rl=(--batch-size 16 --lr "${RL_LR:-2e-5}" --max-update "${RL_UPDATES:=40}")
     ;;
 *) fail "SIZE is paper or cpu, not $SIZE" ;;

@@ -12,19 +12,20 @@ paper)
     transformer 6 512 2048 8
     : "${VOCAB_SIZE:=32000}" "${MLE_UPDATES:=100000}" "${RL_UPDATES:=2000}"
     mle=(--max-tokens 4096 --update-freq "${UPDATE_FREQ:-8}" --lr 7e-4 --warmup-updates 4000)
+    mle+=(--lr-scheduler inverse_sqrt --max-update "$MLE_UPDATES")
     mle+=(--save-interval-updates 2000 --keep-interval-updates 1)
     rl=(--batch-size 64 --lr "${RL_LR:-1e-5}")
     ;;
 cpu)
     transformer 2 192 512 4
-    : "${VOCAB_SIZE:=6000}" "${MLE_UPDATES:=3000}" "${RL_UPDATES:=150}"
-    mle=(--max-tokens 2000 --lr 2e-3 --warmup-updates 300)
+    : "${VOCAB_SIZE:=4000}" "${MLE_UPDATES:=6000}" "${RL_UPDATES:=150}"
+    mle=(--max-tokens 2000)
+    decaying 2e-3 "$MLE_UPDATES"
     rl=(--batch-size 32 --lr "${RL_LR:-5e-5}")
     ;;
 *) fail "SIZE is paper or cpu, not $SIZE" ;;
 esac
 task=(--task wmt)
-mle+=(--lr-scheduler inverse_sqrt --max-update "$MLE_UPDATES")
 rl+=(--max-update "$RL_UPDATES")
 scoring=(--metrics bleu,chrf,ter)
 methods=(mixer rl4nmt apg apg_pdc rl4nmt_pdc apg_apdc)

@@ -1,0 +1,97 @@
+"""Trains, decodes and scores in a recipe's work folder, and never repeats a finished step."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import IO, Any
+
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.evaluation.generate_log import read_generate_log
+from dorb_fairseq.files import read_lines, write_whole
+
+START = "mle/checkpoint_best.pt"
+# glibc otherwise gives each large tensor back, and pays a page fault for every page of the next.
+_KEEP_MEMORY = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": "4000000000",
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
+
+
+class Workbench:
+    """Paths are relative to the work folder, so it may move."""
+
+    def __init__(self, work: Path, study: str) -> None:
+        if not (work / "decoding.flags").exists():
+            raise DorbError(f"{work} has no finished mle model: run its recipe with ROWS=mle first")
+        self._work, self._own = work, Path("studies", study)
+        self._model = list(read_lines(work / "model.flags"))
+        self._decoding = list(read_lines(work / "decoding.flags"))
+        self._splits = json.loads((work / "data/manifest.json").read_bytes())["splits"]
+        (work / self._own).mkdir(parents=True, exist_ok=True)
+
+    def train(self, run: str, flags: str) -> float:
+        """Gives the wall time in seconds. An interrupted run starts again, so that is whole."""
+        command = ["fairseq-train", "data", *self._model, "--finetune-from-model", START]
+        command += ["--save-dir", str(self._own / run), "--no-save-optimizer-state"]
+        command += ["--disable-validation", *shlex.split(flags)]
+        if not self._path(f"{run}.train.done").exists():
+            shutil.rmtree(self._path(run), ignore_errors=True)
+        return self._once(f"{run}.train", command)
+
+    def decode(self, run: str, split: str) -> str:
+        """Gives the file of outputs. The run called `mle` is the starting model."""
+        model = START if run == "mle" else str(self._own / run / "checkpoint_last.pt")
+        command = ["fairseq-generate", "data", *self._decoding, "--path", model]
+        self._once(f"{run}.{split}", [*command, "--gen-subset", split])
+        return str(self._own / f"{run}.{split}.out")
+
+    def words(self, outputs: str, split: str) -> float:
+        """The mean length of an output."""
+        path, inputs = self._work / outputs, self._splits[split]["inputs"]
+        texts = read_generate_log(list(read_lines(path)), path, inputs)
+        return sum(len(text.split()) for text in texts) / inputs
+
+    def rounds(self, run: str) -> list[dict[str, Any]]:
+        log = self._path(run) / "bandit.jsonl"
+        return list(map(json.loads, read_lines(log))) if log.exists() else []
+
+    def dorb(self, step: str, arguments: list[str]) -> Any:
+        """The JSON that a `dorb` command prints. It is always run anew, so it is never stale."""
+        self._run(step, ["dorb", *arguments, "--data", "data"])
+        return json.loads(self._path(f"{step}.out").read_bytes())
+
+    def _path(self, name: str) -> Path:
+        return self._work / self._own / name
+
+    def _once(self, step: str, command: list[str]) -> float:
+        done = self._path(f"{step}.done")
+        if not done.exists():
+            seconds = self._run(step, command)
+            write_whole(done, json.dumps({"command": command, "seconds": seconds}).encode())
+            print(f"{step}: {seconds:.0f} s", flush=True)
+        noted = json.loads(done.read_bytes())
+        if noted["command"] != command:
+            raise DorbError(f"{done} was made with other settings; remove that run's files")
+        return noted["seconds"]
+
+    def _run(self, step: str, command: list[str]) -> float:
+        errors, started = self._path(f"{step}.err"), time.monotonic()
+        with self._path(f"{step}.out").open("wb") as out, errors.open("wb") as err:
+            if run_program(command, self._work, out, err):
+                raise DorbError(f"{step} failed: see {errors}")
+        return round(time.monotonic() - started, 1)
+
+
+def run_program(command: list[str], folder: Path, out: IO[bytes], err: IO[bytes]) -> int:
+    """On one thread: several runs side by side use a CPU's cores better than one run does."""
+    program = str(Path(sys.executable).with_name(command[0]))
+    environment = {**os.environ, "OMP_NUM_THREADS": "1", **_KEEP_MEMORY}
+    return subprocess.call(
+        [program, *command[1:]], cwd=folder, env=environment, stdout=out, stderr=err
+    )

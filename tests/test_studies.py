@@ -1,0 +1,156 @@
+import json
+import shlex
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import pairwise
+
+import pytest
+
+from dorb_fairseq import cli
+from dorb_fairseq.criterions import config
+from dorb_fairseq.errors import DorbError
+from studies import tables, workbench
+from studies.catalog import STUDIES
+from studies.conduct import conduct
+from studies.design import Method, Study
+from tests import toy
+
+TEXTS = [" ".join(toy.WORDS[start:] + toy.WORDS[:start]) for start in range(8)]
+STUDY = Study(
+    name="toy",
+    recipe="wmt",
+    methods=(
+        Method("control", "Control", "--criterion plain", seeds=2),
+        Method("bandit", "Bandit", "--criterion dorb --reward-schedule sm", seeds=2),
+    ),
+    updates=4,
+    batch_size=2,
+    rates=(1e-5, 1e-4),
+    valid_scoring="--metrics rouge_1",
+    judged_on=("rouge_1",),
+    test_scoring="--metrics rouge_1,chrf",
+    columns={"rouge_1": "ROUGE-1", "chrf": "chrF"},
+)
+# The words of 8 that each model gets right, in validation and test. The test set would choose
+# the other rate for both methods.
+RIGHT_WORDS = {
+    "mle": (4, 4),
+    "control-1e-05": (5, 4),
+    "control-0.0001": (3, 8),
+    "bandit-1e-05": (4, 8),
+    "bandit-0.0001": (7, 6),
+}
+
+
+class Programs:
+    """Stands in for fairseq's programs, and runs the real `dorb`."""
+
+    def __init__(self):
+        self.steps, self.fails_at = [], None
+
+    def __call__(self, command, folder, out, err):
+        program, *arguments = command
+        if program == "dorb":
+            return self.real(command, folder, out, err)
+        given = dict(pairwise(arguments))
+        if program == "fairseq-train":
+            run = folder / given["--save-dir"]
+            run.mkdir()  # so an interrupted run must have been cleared away
+            step = (run.name, "train")
+            if "dorb" in arguments:
+                chances = {"good": 0.9, "bad": 0.1}
+                arms = ["bad", "bad", "good", "good", "good", "good", "good", "bad"]
+                lines = (json.dumps({"arm": arm, "probabilities": chances}) for arm in arms)
+                (run / "bandit.jsonl").write_text("\n".join(lines))
+        else:
+            step = ((folder / given["--path"]).parent.name, given["--gen-subset"])
+            right = RIGHT_WORDS[step[0].rsplit("-", 1)[0]][step[1] == "test"]
+            for index, text in enumerate(TEXTS):
+                words = text.split()[:right] + ["x"] * (8 - right)
+                out.write(f"D-{index}\t-1.0\t{' '.join(words)}\n".encode())
+        self.steps.append(step)
+        return int(step == self.fails_at)
+
+    real = staticmethod(workbench.run_program)
+
+
+@pytest.fixture
+def programs(monkeypatch):
+    monkeypatch.setattr(workbench, "run_program", programs := Programs())
+    return programs
+
+
+@pytest.fixture
+def work(tmp_path):
+    sides = [tmp_path / f"text.{lang}" for lang in ("en", "de")]
+    for side in sides:
+        side.write_text("\n".join(TEXTS))
+    splits = [x for split in ("train", "valid", "test") for x in (f"--{split}", *sides)]
+    flags = "prepare parallel --source-lang en --target-lang de --vocabulary words --out"
+    cli.main([*flags.split(), *map(str, [tmp_path / "data", *splits])])
+    for name in ("model", "decoding"):
+        (tmp_path / f"{name}.flags").write_text("--task\nwmt\n")
+    return tmp_path
+
+
+def run(study, work):
+    with ThreadPoolExecutor(1) as pool:
+        return conduct(study, workbench.Workbench(work, study.name), pool)
+
+
+def test_validation_picks_the_rate_and_only_its_runs_see_the_test_set(programs, work):
+    programs.fails_at = ("bandit-0.0001-2", "train")
+    with pytest.raises(DorbError, match=r"bandit-0\.0001-2\.train failed"):
+        run(STUDY, work)
+    tested = [name for name, step in programs.steps if step == "test"]
+    assert tested == ["mle", "control-1e-05-1", "control-1e-05-2", "bandit-0.0001-1"]
+
+    programs.steps, programs.fails_at = [], None
+    record = run(STUDY, work)
+    assert programs.steps == [("bandit-0.0001-2", "train"), ("bandit-0.0001-2", "test")]
+    assert tables.search(STUDY, record).splitlines() == [
+        "| Method (MLE: 50.00) | 1e-5 | 1e-4 |",
+        "| --- | --: | --: |",
+        "| Control | **62.50** | 37.50 |",
+        "| Bandit | 50.00 | **87.50** |",
+    ]
+    *_, control, bandit = tables.scores(STUDY, record).splitlines()
+    assert control.startswith("| Control | 2 | 50.00 ± 0.00 |  |  |")
+    assert bandit.startswith("| Bandit | 2 | 75.00 ± 0.00 | +25.00 (+25.00, +25.00) | 0.001 |")
+    assert bandit.endswith(r"\* | 8.0 | 0.0 |")
+    assert tables.arms(STUDY, record).endswith("| Bandit | 75%, 75% | 25%, 25% |")
+
+
+def test_a_run_made_with_other_settings_is_not_reused(programs, work):
+    bench = workbench.Workbench(work, "toy")
+    bench.train("run", STUDY.training_flags(STUDY.methods[0], 1e-5, seed=1))
+    with pytest.raises(DorbError, match="other settings"):
+        bench.train("run", replace(STUDY, updates=5).training_flags(STUDY.methods[0], 1e-5, seed=1))
+
+
+def test_a_folder_without_a_starting_model_is_named(tmp_path):
+    with pytest.raises(DorbError, match="run its recipe with ROWS=mle first"):
+        workbench.Workbench(tmp_path, "toy")
+
+
+@pytest.mark.parametrize("study", STUDIES.values(), ids=STUDIES)
+def test_every_row_is_a_valid_command_of_its_own(study):
+    for method in study.methods:
+        args = toy.parse("data", f"{toy.TRANSFORMER} {study.training_flags(method, 1e-5, 1)}")
+        if method.name != "control":
+            config.check(args)
+    assert len({frozenset(shlex.split(x.flags)) for x in study.methods}) == len(study.methods)
+
+
+@pytest.mark.parametrize("path", sorted(tables.RESULTS.glob("*.json")), ids=lambda path: path.stem)
+def test_stored_scores_were_made_with_the_flags_of_the_catalog(path):
+    study, rows = STUDIES[path.stem], json.loads(path.read_bytes())["rows"]
+    for method in study.methods:
+        row = rows[method.name]
+        assert row["flags"] == study.training_flags(method, row["rate"], seed=1)
+        assert (len(row["runs"]), len(row["search"])) == (method.seeds, len(study.rates))
+
+
+def test_the_page_of_results_is_current():
+    page = tables.PAGE.read_text(encoding="utf-8")
+    assert page == tables.filled(page), "run python -m studies.tables"
