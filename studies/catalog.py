@@ -2,19 +2,85 @@
 
 from studies.design import SEEDS, Method, Study
 
-_CONTROL = Method("control", "Control", "--criterion label_smoothed_cross_entropy", SEEDS)
+_CROSS_ENTROPY = "--criterion label_smoothed_cross_entropy"
+_NO_ROUNDS = "--bandit-round 100000 --bandit-valid-size 8"  # where no bandit reads them
+_APDC = "--criterion apdc --rollouts 4 --apdc-beta 0.05 --apdc-alpha 5 --prior-reference-share 0.9"
+
+_DORB = "--criterion dorb --advantage greedy --mle-weight 0"  # as in the paper
+_OVERLAPS = f"{_DORB} --rewards rouge_l,bleu,chrf --reward-schedule"
+_WEBNLG_ROUNDS = (
+    "--bandit-gamma 0.15 --bandit-round 10 --controller-round 30 --bandit-valid-size 96 "
+    "--bandit-feedback"
+)
+
+
+def _alone(reward: str, title: str) -> Method:
+    flags = f"{_DORB} --rewards {reward} --reward-schedule weighted {_NO_ROUNDS}"
+    return Method(reward.partition(":")[0], f"{title} alone", flags)
+
 
 WEBNLG = Study(
     name="webnlg",
     recipe="webnlg",
-    methods=(_CONTROL,),
-    updates=200,
-    batch_size=16,
-    rates=(2e-5, 1e-4),
+    methods=(
+        Method("control", "Control", _CROSS_ENTROPY, SEEDS),
+        _alone("rouge_l", "ROUGE-L"),
+        _alone("bleu", "BLEU"),
+        _alone("chrf", "chrF"),
+        Method("alternate", "Alternating", f"{_OVERLAPS} alternate {_NO_ROUNDS}", SEEDS),
+        Method("weighted", "Weighted", f"{_OVERLAPS} weighted {_NO_ROUNDS}"),
+        Method("sm", "SM", f"{_OVERLAPS} sm {_WEBNLG_ROUNDS} level", SEEDS),
+        Method("hm", "HM", f"{_OVERLAPS} hm {_WEBNLG_ROUNDS} level", SEEDS),
+        Method("sm_gain", "SM with `gain`", f"{_OVERLAPS} sm {_WEBNLG_ROUNDS} gain", SEEDS),
+    ),
+    updates=240,
+    batch_size=32,
+    rates=(1e-5, 5e-5),
     valid_scoring="--protocol webnlg2017 --metrics bleu,rouge_l,chrf",
     judged_on=("bleu", "rouge_l", "chrf"),
     test_scoring="--protocol webnlg2017 --metrics bleu,meteor,ter,rouge_l,chrf",
-    columns={"bleu_seen": "BLEU"},
+    columns={
+        "bleu_seen": "BLEU",
+        "meteor_seen": "METEOR",
+        "ter_seen": "TER",
+        "rouge_l_seen": "ROUGE-L",
+        "chrf_seen": "chrF",
+        "bleu_unseen": "BLEU, unseen",
+    },
 )
 
-STUDIES = {study.name: study for study in (WEBNLG,)}
+CAPTIONS = Study(
+    name="captions",
+    recipe="captioning",
+    methods=(
+        Method("control", "Control", _CROSS_ENTROPY),
+        Method("apg_apdc", "APG+APDC", f"{_APDC} --rewards cider {_NO_ROUNDS}"),
+    ),
+    updates=600,
+    batch_size=16,
+    rates=(2e-4, 1e-3),
+    valid_scoring="--protocol coco --metrics cider",
+    judged_on=("cider",),
+    test_scoring="--protocol coco",
+    columns={"cider": "CIDEr-D", "bleu_4": "BLEU-4", "meteor": "METEOR", "rouge_l": "ROUGE-L"},
+)
+
+SUMMARIES = Study(
+    name="summaries",
+    recipe="summarization",
+    methods=(
+        Method("control", "Control", _CROSS_ENTROPY),
+        Method(
+            "apg_apdc", "APG+APDC", f"{_APDC} --rewards rouge_lsum --rollout-stride 10 {_NO_ROUNDS}"
+        ),
+    ),
+    updates=400,
+    batch_size=8,
+    rates=(2e-4, 1e-3),
+    valid_scoring="--protocol cnndm --metrics rouge_lsum",
+    judged_on=("rouge_lsum",),
+    test_scoring="--protocol cnndm",
+    columns={"rouge_lsum": "ROUGE-Lsum", "rouge_1": "ROUGE-1", "rouge_2": "ROUGE-2"},
+)
+
+STUDIES = {study.name: study for study in (WEBNLG, CAPTIONS, SUMMARIES)}

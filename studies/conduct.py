@@ -4,6 +4,7 @@ import shlex
 from collections import Counter
 from concurrent.futures import Executor
 from itertools import product
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -22,6 +23,7 @@ def conduct(study: Study, bench: Workbench, pool: Executor) -> Record:
     }
     rows: dict[str, Record] = {"mle": {"valid": start.result()}}
     runs = {"mle": [pool.submit(_test, bench, "mle")]}
+    greedy = {"mle": pool.submit(_validate, study, bench, "mle", is_greedy=True)}
     for method in study.methods:
         search = {rate: trials[method, rate].result() for rate in study.rates}
         best = max(search, key=lambda rate: fmean(search[rate][x] for x in study.judged_on))
@@ -30,6 +32,8 @@ def conduct(study: Study, bench: Workbench, pool: Executor) -> Record:
             "search": {f"{rate:g}": scores for rate, scores in search.items()},
             "rate": best,
         }
+        chosen = _run_name(method, best, seed=1)
+        greedy[method.name] = pool.submit(_validate, study, bench, chosen, is_greedy=True)
         runs[method.name] = [
             pool.submit(_finish, study, bench, method, best, seed)
             for seed in range(1, method.seeds + 1)
@@ -38,6 +42,7 @@ def conduct(study: Study, bench: Workbench, pool: Executor) -> Record:
     files = {}
     for name, pending in runs.items():
         outputs, rows[name]["runs"] = zip(*(run.result() for run in pending), strict=True)
+        rows[name]["greedy"] = greedy[name].result()
         files[name] = f"{name}={','.join(outputs)}"
     arguments = ["--baseline", files.pop(study.methods[0].name), "--system", *files.values()]
     arguments += ["--split", "test", "--format", "json", *shlex.split(study.test_scoring)]
@@ -54,10 +59,10 @@ def _try_rate(study: Study, bench: Workbench, method: Method, rate: float) -> Re
     return _validate(study, bench, run)
 
 
-def _validate(study: Study, bench: Workbench, run: str) -> Record:
-    outputs = bench.decode(run, "valid")
+def _validate(study: Study, bench: Workbench, run: str, is_greedy: bool = False) -> Record:
+    outputs = bench.decode(run, "valid", is_greedy)
     arguments = ["--hyp", outputs, "--split", "valid", "--json", *shlex.split(study.valid_scoring)]
-    scores = bench.dorb(f"{run}.scores", ["score", *arguments])
+    scores = bench.dorb(f"{Path(outputs).stem}.scores", ["score", *arguments])
     judged = {metric: scores[metric]["score"] for metric in study.judged_on}
     return {**judged, "words": bench.words(outputs, "valid")}
 

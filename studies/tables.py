@@ -45,17 +45,21 @@ def scores(study: Study, record: Record) -> str:
 
 
 def search(study: Study, record: Record) -> str:
-    """The validation score at each rate, with the chosen one in bold."""
-    lines = []
+    """The validation score at each rate, with the chosen one in bold, and then without a beam."""
+
+    def judged(scores: Record) -> str:
+        return f"{fmean(scores[metric] for metric in study.judged_on):.2f}"
+
+    start = record["rows"]["mle"]
+    lines = [["MLE", *[judged(start["valid"])] * len(study.rates), judged(start["greedy"])]]
     for method in study.methods:
         row, cells = record["rows"][method.name], [method.title]
         for rate in study.rates:
-            score = f"{fmean(row['search'][f'{rate:g}'][x] for x in study.judged_on):.2f}"
+            score = judged(row["search"][f"{rate:g}"])
             cells.append(f"**{score}**" if rate == row["rate"] else score)
-        lines.append(cells)
-    start = f"{fmean(record['rows']['mle']['valid'][x] for x in study.judged_on):.2f}"
-    rates = [f"{rate:.0e}".replace("e-0", "e-") for rate in study.rates]
-    return _markdown([f"Method (MLE: {start})", *rates], lines)
+        lines.append([*cells, judged(row["greedy"])])
+    rates = [f"At {rate:.0e}".replace("e-0", "e-") for rate in study.rates]
+    return _markdown(["Validation", *rates, "Greedy"], lines)
 
 
 def arms(study: Study, record: Record) -> str:

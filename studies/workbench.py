@@ -44,12 +44,13 @@ class Workbench:
             shutil.rmtree(self._path(run), ignore_errors=True)
         return self._once(f"{run}.train", command)
 
-    def decode(self, run: str, split: str) -> str:
+    def decode(self, run: str, split: str, is_greedy: bool = False) -> str:
         """Gives the file of outputs. The run called `mle` is the starting model."""
         model = START if run == "mle" else str(self._own / run / "checkpoint_last.pt")
         command = ["fairseq-generate", "data", *self._decoding, "--path", model]
-        self._once(f"{run}.{split}", [*command, "--gen-subset", split])
-        return str(self._own / f"{run}.{split}.out")
+        step = f"{run}.{split}" + ".greedy" * is_greedy
+        self._once(step, [*command, "--gen-subset", split, *["--beam", "1"] * is_greedy])
+        return str(self._own / f"{step}.out")
 
     def words(self, outputs: str, split: str) -> float:
         """The mean length of an output."""

@@ -65,6 +65,7 @@ class Programs:
         else:
             step = ((folder / given["--path"]).parent.name, given["--gen-subset"])
             right = RIGHT_WORDS[step[0].rsplit("-", 1)[0]][step[1] == "test"]
+            right -= given.get("--beam") == "1"
             for index, text in enumerate(TEXTS):
                 words = text.split()[:right] + ["x"] * (8 - right)
                 out.write(f"D-{index}\t-1.0\t{' '.join(words)}\n".encode())
@@ -109,10 +110,11 @@ def test_validation_picks_the_rate_and_only_its_runs_see_the_test_set(programs, 
     record = run(STUDY, work)
     assert programs.steps == [("bandit-0.0001-2", "train"), ("bandit-0.0001-2", "test")]
     assert tables.search(STUDY, record).splitlines() == [
-        "| Method (MLE: 50.00) | 1e-5 | 1e-4 |",
-        "| --- | --: | --: |",
-        "| Control | **62.50** | 37.50 |",
-        "| Bandit | 50.00 | **87.50** |",
+        "| Validation | At 1e-5 | At 1e-4 | Greedy |",
+        "| --- | --: | --: | --: |",
+        "| MLE | 50.00 | 50.00 | 37.50 |",
+        "| Control | **62.50** | 37.50 | 50.00 |",
+        "| Bandit | 50.00 | **87.50** | 75.00 |",
     ]
     *_, control, bandit = tables.scores(STUDY, record).splitlines()
     assert control.startswith("| Control | 2 | 50.00 ± 0.00 |  |  |")
