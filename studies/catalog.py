@@ -16,12 +16,11 @@ _WEBNLG_ROUNDS = (
 
 def _alone(reward: str, title: str) -> Method:
     flags = f"{_DORB} --rewards {reward} --reward-schedule weighted {_NO_ROUNDS}"
-    return Method(reward.partition(":")[0], f"{title} alone", flags)
+    return Method(reward, f"{title} alone", flags)
 
 
 WEBNLG = Study(
     name="webnlg",
-    recipe="webnlg",
     methods=(
         Method("control", "Control", _CROSS_ENTROPY, SEEDS),
         _alone("rouge_l", "ROUGE-L"),
@@ -51,7 +50,6 @@ WEBNLG = Study(
 
 CAPTIONS = Study(
     name="captions",
-    recipe="captioning",
     methods=(
         Method("control", "Control", _CROSS_ENTROPY),
         Method("apg_apdc", "APG+APDC", f"{_APDC} --rewards cider {_NO_ROUNDS}"),
@@ -67,7 +65,6 @@ CAPTIONS = Study(
 
 SUMMARIES = Study(
     name="summaries",
-    recipe="summarization",
     methods=(
         Method("control", "Control", _CROSS_ENTROPY),
         Method(

@@ -5,7 +5,6 @@ from collections import Counter
 from concurrent.futures import Executor
 from itertools import product
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from studies.design import Method, Study
@@ -26,7 +25,7 @@ def conduct(study: Study, bench: Workbench, pool: Executor) -> Record:
     greedy = {"mle": pool.submit(_validate, study, bench, "mle", is_greedy=True)}
     for method in study.methods:
         search = {rate: trials[method, rate].result() for rate in study.rates}
-        best = max(search, key=lambda rate: fmean(search[rate][x] for x in study.judged_on))
+        best = max(search, key=lambda rate: study.judge(search[rate]))
         rows[method.name] = {
             "flags": study.training_flags(method, best, seed=1),
             "search": {f"{rate:g}": scores for rate, scores in search.items()},

@@ -1,6 +1,8 @@
 """What a study is: methods that start from one model, and get the same budget and search."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from statistics import fmean
 
 SEEDS = 3
 
@@ -16,7 +18,6 @@ class Method:
 @dataclass(frozen=True)
 class Study:
     name: str
-    recipe: str  # in examples/, whose `mle` model every method starts from
     methods: tuple[Method, ...]  # the first is what the others are tested against
     updates: int
     batch_size: int
@@ -25,6 +26,9 @@ class Study:
     judged_on: tuple[str, ...]  # the validation metrics whose mean picks a rate
     test_scoring: str  # flags of `dorb compare`
     columns: dict[str, str]  # test metrics and their headings; the first gets an interval
+
+    def judge(self, scores: Mapping[str, float]) -> float:
+        return fmean(scores[metric] for metric in self.judged_on)
 
     def training_flags(self, method: Method, rate: float, seed: int) -> str:
         """The rate decays to 0, so the last checkpoint is not at the mercy of the last batches."""

@@ -1,13 +1,13 @@
 """Draws the tables of docs/results.md from studies/results/. A test keeps the two alike."""
 
 import json
-import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from dorb_fairseq.evaluation.tables import round_p_value
 from studies.catalog import STUDIES
 from studies.conduct import Record
 from studies.design import Study
@@ -48,7 +48,7 @@ def search(study: Study, record: Record) -> str:
     """The validation score at each rate, with the chosen one in bold, and then without a beam."""
 
     def judged(scores: Record) -> str:
-        return f"{fmean(scores[metric] for metric in study.judged_on):.2f}"
+        return f"{study.judge(scores):.2f}"
 
     start = record["rows"]["mle"]
     lines = [["MLE", *[judged(start["valid"])] * len(study.rates), judged(start["greedy"])]]
@@ -93,7 +93,7 @@ def _tested(result: dict[str, Any]) -> list[str]:
     if result["difference"] is None:
         return [score, "", ""]
     low, high = result["difference_interval"]
-    p_value = math.ceil(round(1000 * result["p_value"], 2)) / 1000  # up, as it is never 0
+    p_value = round_p_value(result["p_value"])
     return [score, f"{result['difference']:+.2f} ({low:+.2f}, {high:+.2f})", f"{p_value:.3f}"]
 
 

@@ -13,6 +13,7 @@ from typing import IO, Any
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.evaluation.generate_log import read_generate_log
 from dorb_fairseq.files import read_lines, write_whole
+from dorb_fairseq.prepared import read_manifest
 
 START = "mle/checkpoint_best.pt"
 # glibc otherwise gives each large tensor back, and pays a page fault for every page of the next.
@@ -32,7 +33,7 @@ class Workbench:
         self._work, self._own = work, Path("studies", study)
         self._model = list(read_lines(work / "model.flags"))
         self._decoding = list(read_lines(work / "decoding.flags"))
-        self._splits = json.loads((work / "data/manifest.json").read_bytes())["splits"]
+        self._splits = read_manifest(work / "data").splits
         (work / self._own).mkdir(parents=True, exist_ok=True)
 
     def train(self, run: str, flags: str) -> float:
@@ -54,7 +55,7 @@ class Workbench:
 
     def words(self, outputs: str, split: str) -> float:
         """The mean length of an output."""
-        path, inputs = self._work / outputs, self._splits[split]["inputs"]
+        path, inputs = self._work / outputs, self._splits[split].inputs
         texts = read_generate_log(list(read_lines(path)), path, inputs)
         return sum(len(text.split()) for text in texts) / inputs
 

@@ -18,7 +18,6 @@ from tests import toy
 TEXTS = [" ".join(toy.WORDS[start:] + toy.WORDS[:start]) for start in range(8)]
 STUDY = Study(
     name="toy",
-    recipe="wmt",
     methods=(
         Method("control", "Control", "--criterion plain", seeds=2),
         Method("bandit", "Bandit", "--criterion dorb --reward-schedule sm", seeds=2),

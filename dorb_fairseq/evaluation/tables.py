@@ -55,6 +55,11 @@ def format_comparison(comparison: Comparison, style: str) -> str:
     return "\n".join([_table(rows, "simple"), "", *notes])
 
 
+def round_p_value(p_value: float) -> float:
+    """To three places, and up, since a p-value is never 0."""
+    return math.ceil(round(1000 * p_value, 6)) / 1000
+
+
 def _comparison_json(comparison: Comparison) -> str:
     metrics = {
         metric: {
@@ -71,8 +76,7 @@ def _cells(result: Result) -> list[str]:
     def show(template: str, value: object) -> str:
         return "" if value is None else template.format(value)
 
-    # Rounded up, since a p-value is never 0.
-    p_value = result.p_value and math.ceil(round(1000 * result.p_value, 6)) / 1000
+    p_value = result.p_value and round_p_value(result.p_value)
     return [
         str(len(result.scores)),
         show("{:.2f}", result.mean),

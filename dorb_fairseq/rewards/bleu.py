@@ -36,11 +36,10 @@ class Bleu(Reward):
     def add_one_scores(self, hypotheses: Sequence[str], examples: Sequence[Example]) -> list[float]:
         """Sentence BLEU with one more match and one more n-gram for every n above 1."""
         statistics = self.statistics(hypotheses, examples)
-        length, reference_length = statistics[:, 0], statistics[:, 1]
         matches, ngrams = np.hsplit(statistics[:, 2:], 2)
         extra = np.arange(self._order) > 0
         precision = ratio(matches + extra, ngrams + extra).prod(axis=1) ** (1 / self._order)
-        return (precision * np.exp(np.minimum(1 - ratio(reference_length, length), 0))).tolist()
+        return (precision * np.exp(_log_brevity(statistics))).tolist()
 
     def _measure(self, hypotheses: Sequence[str], examples: Sequence[Example]) -> np.ndarray:
         batch = encode_batch(hypotheses, examples, self._tokenizer)
@@ -58,18 +57,21 @@ class Bleu(Reward):
 
     def _sentence_scores(self, statistics: np.ndarray) -> np.ndarray:
         """Leaves out the orders that an output is too short to have."""
-        length, reference_length = statistics[:, 0], statistics[:, 1]
         matches, ngrams = np.hsplit(statistics[:, 2:], 2)
         # The k-th order without a match is credited with 1 / 2^k of one.
         smoothed = np.where(matches > 0, matches, 0.5 ** np.cumsum(matches == 0, axis=1))
         log_precisions = np.log(np.where(ngrams > 0, ratio(smoothed, ngrams), 1))
         log_precision = ratio(log_precisions.sum(axis=1), np.count_nonzero(ngrams, axis=1))
-        log_brevity = np.minimum(1 - ratio(reference_length, length), 0)
-        return np.exp(log_precision + log_brevity) * (matches[:, 0] > 0)
+        return np.exp(log_precision + _log_brevity(statistics)) * (matches[:, 0] > 0)
 
     def _corpus_scores(self, statistics: np.ndarray) -> np.ndarray:
         has_every_order = statistics[:, -1] > 0
         return self._sentence_scores(statistics) * has_every_order
+
+
+def _log_brevity(statistics: np.ndarray) -> np.ndarray:
+    length, reference_length = statistics[:, 0], statistics[:, 1]
+    return np.minimum(1 - ratio(reference_length, length), 0)
 
 
 @functools.cache
