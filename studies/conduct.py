@@ -21,7 +21,7 @@ def conduct(study: Study, bench: Workbench, pool: Executor) -> Record:
         for method, rate in product(study.methods, study.rates)
     }
     rows: dict[str, Record] = {"mle": {"valid": start.result()}}
-    runs = {"mle": [pool.submit(_test, bench, "mle")]}
+    runs = {"mle": [pool.submit(_test, study, bench, "mle")]}
     greedy = {"mle": pool.submit(_validate, study, bench, "mle", is_greedy=True)}
     for method in study.methods:
         search = {rate: trials[method, rate].result() for rate in study.rates}
@@ -44,7 +44,7 @@ def conduct(study: Study, bench: Workbench, pool: Executor) -> Record:
         rows[name]["greedy"] = greedy[name].result()
         files[name] = f"{name}={','.join(outputs)}"
     arguments = ["--baseline", files.pop(study.methods[0].name), "--system", *files.values()]
-    arguments += ["--split", "test", "--format", "json", *shlex.split(study.test_scoring)]
+    arguments += ["--split", study.split, "--format", "json", *shlex.split(study.test_scoring)]
     return {"rows": rows, "test": bench.dorb("comparison", ["compare", *arguments])}
 
 
@@ -71,13 +71,13 @@ def _finish(
 ) -> tuple[str, Record]:
     run = _run_name(method, rate, seed)
     seconds = bench.train(run, study.training_flags(method, rate, seed))
-    outputs, record = _test(bench, run)
+    outputs, record = _test(study, bench, run)
     return outputs, {**record, "seconds": seconds, **_describe_arms(bench.rounds(run))}
 
 
-def _test(bench: Workbench, run: str) -> tuple[str, Record]:
-    outputs = bench.decode(run, "test")
-    return outputs, {"words": bench.words(outputs, "test")}
+def _test(study: Study, bench: Workbench, run: str) -> tuple[str, Record]:
+    outputs = bench.decode(run, study.split)
+    return outputs, {"words": bench.words(outputs, study.split)}
 
 
 def _describe_arms(rounds: list[Record]) -> Record:

@@ -26,6 +26,7 @@ class Study:
     judged_on: tuple[str, ...]  # the validation metrics whose mean picks a rate
     test_scoring: str  # flags of `dorb compare`
     columns: dict[str, str]  # test metrics and their headings; the first gets an interval
+    split: str = "test"  # a study that chooses defaults ends on "valid" instead
 
     def judge(self, scores: Mapping[str, float]) -> float:
         return fmean(scores[metric] for metric in self.judged_on)

@@ -7,6 +7,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from tabulate import tabulate
+
 from dorb_fairseq.evaluation.tables import round_p_value
 from studies.catalog import STUDIES
 from studies.conduct import Record
@@ -103,8 +105,8 @@ def _starred(result: dict[str, Any]) -> str:
 
 
 def _markdown(headings: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
-    rule = ["---", *["--:"] * (len(headings) - 1)]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in [headings, rule, *lines])
+    alignment = ["left", *["right"] * (len(headings) - 1)]
+    return tabulate(lines, headings, "pipe", disable_numparse=True, colalign=alignment)
 
 
 if __name__ == "__main__":

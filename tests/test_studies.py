@@ -1,7 +1,9 @@
 import json
 import shlex
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stdout
 from dataclasses import replace
+from io import StringIO
 from itertools import pairwise
 
 import pytest
@@ -50,7 +52,12 @@ class Programs:
     def __call__(self, command, folder, out, err):
         program, *arguments = command
         if program == "dorb":
-            return self.real(command, folder, out, err)
+            with pytest.MonkeyPatch.context() as patch, redirect_stdout(StringIO()) as printed:
+                patch.chdir(folder)
+                args = cli.build_parser().parse_args(arguments)
+                args.run(args)  # cli.main sets a signal handler, which a thread may not
+            out.write(printed.getvalue().encode())
+            return 0
         given = dict(pairwise(arguments))
         if program == "fairseq-train":
             run = folder / given["--save-dir"]
@@ -70,8 +77,6 @@ class Programs:
                 out.write(f"D-{index}\t-1.0\t{' '.join(words)}\n".encode())
         self.steps.append(step)
         return int(step == self.fails_at)
-
-    real = staticmethod(workbench.run_program)
 
 
 @pytest.fixture
@@ -98,6 +103,11 @@ def run(study, work):
         return conduct(study, workbench.Workbench(work, study.name), pool)
 
 
+def cells(table):
+    headings, _, *lines = table.splitlines()
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in [headings, *lines]]
+
+
 def test_validation_picks_the_rate_and_only_its_runs_see_the_test_set(programs, work):
     programs.fails_at = ("bandit-0.0001-2", "train")
     with pytest.raises(DorbError, match=r"bandit-0\.0001-2\.train failed"):
@@ -108,18 +118,25 @@ def test_validation_picks_the_rate_and_only_its_runs_see_the_test_set(programs, 
     programs.steps, programs.fails_at = [], None
     record = run(STUDY, work)
     assert programs.steps == [("bandit-0.0001-2", "train"), ("bandit-0.0001-2", "test")]
-    assert tables.search(STUDY, record).splitlines() == [
-        "| Validation | At 1e-5 | At 1e-4 | Greedy |",
-        "| --- | --: | --: | --: |",
-        "| MLE | 50.00 | 50.00 | 37.50 |",
-        "| Control | **62.50** | 37.50 | 50.00 |",
-        "| Bandit | 50.00 | **87.50** | 75.00 |",
+    assert cells(tables.search(STUDY, record)) == [
+        ["Validation", "At 1e-5", "At 1e-4", "Greedy"],
+        ["MLE", "50.00", "50.00", "37.50"],
+        ["Control", "**62.50**", "37.50", "50.00"],
+        ["Bandit", "50.00", "**87.50**", "75.00"],
     ]
-    *_, control, bandit = tables.scores(STUDY, record).splitlines()
-    assert control.startswith("| Control | 2 | 50.00 ± 0.00 |  |  |")
-    assert bandit.startswith("| Bandit | 2 | 75.00 ± 0.00 | +25.00 (+25.00, +25.00) | 0.001 |")
-    assert bandit.endswith(r"\* | 8.0 | 0.0 |")
-    assert tables.arms(STUDY, record).endswith("| Bandit | 75%, 75% | 25%, 25% |")
+    *_, control, bandit = cells(tables.scores(STUDY, record))
+    assert control[:5] == ["Control", "2", "50.00 ± 0.00", "", ""]
+    assert bandit[:5] == ["Bandit", "2", "75.00 ± 0.00", "+25.00 (+25.00, +25.00)", "0.001"]
+    assert bandit[5].endswith(r"\*")
+    assert bandit[6:] == ["8.0", "0.0"]
+    assert cells(tables.arms(STUDY, record))[1:] == [["Bandit", "75%, 75%", "25%, 25%"]]
+
+
+def test_a_study_that_chooses_defaults_never_decodes_the_test_set(programs, work):
+    study = replace(STUDY, rates=(1e-4,), split="valid")
+    *_, bandit = cells(tables.scores(study, run(study, work)))
+    assert bandit[2:4] == ["87.50 ± 0.00", "+50.00 (+50.00, +50.00)"]
+    assert {step for _, step in programs.steps} == {"train", "valid"}
 
 
 def test_a_run_made_with_other_settings_is_not_reused(programs, work):
@@ -127,6 +144,15 @@ def test_a_run_made_with_other_settings_is_not_reused(programs, work):
     bench.train("run", STUDY.training_flags(STUDY.methods[0], 1e-5, seed=1))
     with pytest.raises(DorbError, match="other settings"):
         bench.train("run", replace(STUDY, updates=5).training_flags(STUDY.methods[0], 1e-5, seed=1))
+
+
+def test_a_program_runs_in_the_work_folder_and_its_failure_is_reported(work):
+    bench = workbench.Workbench(work, "toy")
+    (work / "outputs.txt").write_text("\n".join(TEXTS))
+    score = ["score", "--split", "valid", "--json", "--metrics", "rouge_1", "--hyp"]
+    assert bench.dorb("scores", [*score, "outputs.txt"])["rouge_1"]["score"] == 100
+    with pytest.raises(DorbError, match=r"scores failed: see .*scores\.err"):
+        bench.dorb("scores", [*score, "missing.txt"])
 
 
 def test_a_folder_without_a_starting_model_is_named(tmp_path):
