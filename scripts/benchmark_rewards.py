@@ -23,6 +23,7 @@ from reward_libraries import CONTESTS, Library
 from tabulate import tabulate
 
 import dorb_fairseq
+from dorb_fairseq.criterions.config import ScstConfig
 from dorb_fairseq.criterions.scorer import Scorer
 from dorb_fairseq.criterions.stopwatch import Stopwatch
 from dorb_fairseq.decoding.policy import Outputs
@@ -61,7 +62,7 @@ def draw_rollouts(criterion: Any, model: Any, batch: dict[str, Any]) -> Rollouts
 
 def time_ours(reader: Any, reward: Reward, batch: Rollouts) -> tuple[float, torch.Tensor]:
     start = time.perf_counter()
-    score = Scorer(reader, batch.examples, {reward: 1.0}, False, Stopwatch())
+    score = Scorer(reader, batch.examples, {reward: 1.0}, ScstConfig(), Stopwatch())
     scores = torch.cat([score(outputs) for outputs in batch.calls])
     return time.perf_counter() - start, scores
 

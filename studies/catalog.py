@@ -48,6 +48,35 @@ WEBNLG = Study(
     },
 )
 
+_BLEU = f"--rewards bleu --bleu-reference-scale 1.15 {_NO_ROUNDS}"
+_APG = "--criterion apdc --rollouts 4 --prior none"
+_PDC = "--criterion apdc --rollouts 4 --prior fixed --apdc-beta 0.05 --prior-reference-share 0.9"
+_MULTI30K_BANDIT = (
+    "--rewards bleu,chrf --bleu-reference-scale 1.15 --reward-schedule sm --bandit-gamma 0.15 "
+    "--bandit-round 10 --bandit-valid-size 200 --bandit-feedback level"
+)
+
+MULTI30K = Study(
+    name="multi30k",
+    methods=(
+        Method("control", "Control", _CROSS_ENTROPY, SEEDS),
+        Method("scst", "SCST", f"--criterion scst {_BLEU}"),
+        Method("mixer", "MIXER", f"--criterion mixer --mixer-step 3 --mixer-interval 16 {_BLEU}"),
+        Method("rl4nmt", "RL4NMT", f"--criterion rl4nmt {_BLEU}"),
+        Method("apg", "APG", f"{_APG} {_BLEU}", SEEDS),
+        Method("apg_pdc", "APG+PDC", f"{_PDC} {_BLEU}", SEEDS),
+        Method("apg_apdc", "APG+APDC", f"{_APDC} {_BLEU}", SEEDS),
+        Method("sm_apdc", "SM over APG+APDC", f"{_APDC} {_MULTI30K_BANDIT}", SEEDS),
+    ),
+    updates=300,
+    batch_size=32,
+    rates=(5e-5, 2e-4),
+    valid_scoring="--metrics bleu",
+    judged_on=("bleu",),
+    test_scoring="--metrics bleu,chrf,ter",
+    columns={"bleu": "BLEU", "chrf": "chrF", "ter": "TER"},
+)
+
 CAPTIONS = Study(
     name="captions",
     methods=(
@@ -80,4 +109,4 @@ SUMMARIES = Study(
     columns={"rouge_lsum": "ROUGE-Lsum", "rouge_1": "ROUGE-1", "rouge_2": "ROUGE-2"},
 )
 
-STUDIES = {study.name: study for study in (WEBNLG, CAPTIONS, SUMMARIES)}
+STUDIES = {study.name: study for study in (WEBNLG, MULTI30K, CAPTIONS, SUMMARIES)}

@@ -31,6 +31,9 @@ class ScstConfig(LabelSmoothedCrossEntropyCriterionConfig):
     )
     reward_lang: Optional[str] = flag(None, "language of the outputs; by default the task's")
     bleu_smoothing: SMOOTHINGS = flag("exp", "how BLEU rewards smooth one sentence's counts")
+    bleu_reference_scale: float = flag(
+        1.0, "BLEU rewards take a reference as this many times as long, against shrinking", 0.5, 2
+    )
     reward_schedule: str = flag("weighted", "sm, hm, alternate, random, weighted or FILE.py:Class")
     reward_weights: Optional[str] = flag(
         None, "comma-separated weights for the weighted schedule; by default the mean"

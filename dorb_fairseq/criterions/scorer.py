@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from dorb_fairseq.criterions.batches import BatchReader
+from dorb_fairseq.criterions.config import ScstConfig
 from dorb_fairseq.criterions.stopwatch import Stopwatch
 from dorb_fairseq.decoding.policy import Outputs
 from dorb_fairseq.example import Example
@@ -20,7 +21,7 @@ class Scorer:
     reader: BatchReader
     examples: Sequence[Example]  # the batch's B
     rewards: Mapping[Reward, float]  # and their weights
-    adds_one_to_bleu: bool
+    cfg: ScstConfig
     stopwatch: Stopwatch
 
     @property
@@ -44,8 +45,9 @@ class Scorer:
     def _score(self, reward: Reward, texts: list[str], examples: list[Example]) -> list[float]:
         from dorb_fairseq.rewards.bleu import Bleu  # rewards are imported on use
 
-        if self.adds_one_to_bleu and isinstance(reward, Bleu):
-            return reward.add_one_scores(texts, examples)
+        if isinstance(reward, Bleu):
+            adds_one = self.cfg.bleu_smoothing == "add_one"
+            return reward.training_scores(texts, examples, adds_one, self.cfg.bleu_reference_scale)
         return reward(texts, examples)
 
 

@@ -72,11 +72,10 @@ class Update:
             model.eval()  # until after the backward pass, which must repeat the forward one
 
         given = prefix_lengths(cfg, batch["target"], pad, updates)  # [B]
-        adds_one = cfg.bleu_smoothing == "add_one"
         with without_dropout(model):
             with self.stopwatch("sampling"):
                 policy = reader.policy(model, batch, generator, given, for_gradients=True)
-                score = Scorer(reader, reader.examples(batch), rewards, adds_one, self.stopwatch)
+                score = Scorer(reader, reader.examples(batch), rewards, cfg, self.stopwatch)
             credit, log_probs = self.explorer(model, policy, score)
         samples, chosen = credit.samples, policy.is_chosen(credit.samples)
         rl_loss = policy_gradient_loss(log_probs, samples.tokens[chosen], credit.advantages[chosen])

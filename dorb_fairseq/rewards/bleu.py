@@ -33,13 +33,13 @@ class Bleu(Reward):
         self.settings = f"order:{order}|case:{case}|tok:{tokenize}|smooth:exp"
         self.num_statistics = 2 + 2 * order
 
-    def add_one_scores(self, hypotheses: Sequence[str], examples: Sequence[Example]) -> list[float]:
-        """Sentence BLEU with one more match and one more n-gram for every n above 1."""
+    def training_scores(
+        self, hypotheses: Sequence[str], examples: Sequence[Example], adds_one: bool, scale: float
+    ) -> list[float]:
+        """Sentence BLEU, whose brevity penalty takes the reference as `scale` times as long."""
         statistics = self.statistics(hypotheses, examples)
-        matches, ngrams = np.hsplit(statistics[:, 2:], 2)
-        extra = np.arange(self._order) > 0
-        precision = ratio(matches + extra, ngrams + extra).prod(axis=1) ** (1 / self._order)
-        return (precision * np.exp(_log_brevity(statistics))).tolist()
+        statistics[:, 1] *= scale
+        return (self._add_one_scores if adds_one else self._sentence_scores)(statistics).tolist()
 
     def _measure(self, hypotheses: Sequence[str], examples: Sequence[Example]) -> np.ndarray:
         batch = encode_batch(hypotheses, examples, self._tokenizer)
@@ -63,6 +63,13 @@ class Bleu(Reward):
         log_precisions = np.log(np.where(ngrams > 0, ratio(smoothed, ngrams), 1))
         log_precision = ratio(log_precisions.sum(axis=1), np.count_nonzero(ngrams, axis=1))
         return np.exp(log_precision + _log_brevity(statistics)) * (matches[:, 0] > 0)
+
+    def _add_one_scores(self, statistics: np.ndarray) -> np.ndarray:
+        """With one more match and one more n-gram for every n above 1."""
+        matches, ngrams = np.hsplit(statistics[:, 2:], 2)
+        extra = np.arange(self._order) > 0
+        precision = ratio(matches + extra, ngrams + extra).prod(axis=1) ** (1 / self._order)
+        return precision * np.exp(_log_brevity(statistics))
 
     def _corpus_scores(self, statistics: np.ndarray) -> np.ndarray:
         has_every_order = statistics[:, -1] > 0

@@ -1,5 +1,7 @@
 """MIXER, RL4NMT and OTRL, each against values worked out apart from the update."""
 
+import math
+
 import pytest
 import torch
 from sacrebleu import BLEU
@@ -11,6 +13,7 @@ from dorb_fairseq.criterions.references import prefix_lengths
 from dorb_fairseq.decoding.policy import Outputs, Policy
 from dorb_fairseq.decoding.probes import check_states, recording_states
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.rewards import Example
 from tests import toy
 from tests.objectives.test_transport import exact_cost
 
@@ -73,6 +76,32 @@ def test_shaping_pays_the_gains_in_add_one_bleu_to_the_end(
     log_probs = sample_log_probs(model, batch, credits[0].samples)[0]
     rl = -(returns * log_probs.gather(1, tokens.T)[:, 0]).sum()
     assert loss.item() == pytest.approx((0.7 * rl + 0.3 * sums["nll_loss"]).item(), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("--bleu-reference-scale 1", (4 / 5 * 3 / 4 * 2 / 3 * 1 / 2) ** 0.25),
+        ("--bleu-reference-scale 1.25", (4 / 5 * 3 / 4 * 2 / 3 * 1 / 2) ** 0.25),
+        ("--bleu-reference-scale 2", (4 / 5 * 3 / 4 * 2 / 3 * 1 / 2) ** 0.25 * math.exp(1 - 8 / 5)),
+        (
+            "--bleu-reference-scale 2 --bleu-smoothing add_one",
+            (4 / 5 * 4 / 5 * 3 / 4 * 2 / 3) ** 0.25 * math.exp(1 - 8 / 5),
+        ),
+    ],
+)
+def test_a_scaled_reference_changes_only_the_brevity_penalty_of_training(
+    tmp_path, monkeypatch, flags, expected
+):
+    output, reference = "the cat sat on it", "the cat sat on"
+    data = toy.binarize(tmp_path, {"train": [(output, output)], "valid": [(output, reference)]})
+    model, criterion, batch = toy.build(data, f"{T} --criterion scst --advantage shaped {flags}")
+    tokens = criterion.reader.dictionary.encode_line(output).long()[None]
+    monkeypatch.setattr(Policy, "sample", lambda *_, **__: Outputs(torch.tensor([0]), tokens))
+    assert criterion(model, batch)[2]["sample_reward"] == pytest.approx(expected)
+
+    bleu = criterion.rewards.by_name["bleu"]
+    assert bleu([reference], [Example(source="", references=[reference])]) == [1]
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dorb_fairseq.criterions.batches import BatchReader
+from dorb_fairseq.criterions.config import ScstConfig
 from dorb_fairseq.criterions.scorer import Scorer
 from dorb_fairseq.criterions.stopwatch import Stopwatch
 from dorb_fairseq.decoding.policy import Outputs
@@ -87,7 +88,7 @@ def test_each_distinct_output_of_an_input_is_scored_once():
 
     examples = [Example("x", ["a"]), Example("yyy", ["a"])]
     rewards = {FunctionReward("length", length, {}): 0.5}
-    score = Scorer(reader_of(["▁a", "▁bb"]), examples, rewards, False, Stopwatch())
+    score = Scorer(reader_of(["▁a", "▁bb"]), examples, rewards, ScstConfig(), Stopwatch())
     inputs = torch.tensor([1, 0, 1, 0, 0])
     tokens = torch.tensor([[4, 2, 1], [4, 2, 1], [4, 2, 1], [4, 5, 2], [4, 2, 1]])
 
