@@ -1,5 +1,7 @@
 """Every study. Flags are spelled out, so that a change of defaults does not change a study."""
 
+from dataclasses import replace
+
 from studies.design import SEEDS, Method, Study
 
 _CROSS_ENTROPY = "--criterion label_smoothed_cross_entropy"
@@ -77,6 +79,38 @@ MULTI30K = Study(
     columns={"bleu": "BLEU", "chrf": "chrF", "ter": "TER"},
 )
 
+_PLAIN_BLEU = f"--rewards bleu --bleu-reference-scale 1 {_NO_ROUNDS}"
+_SM = (
+    "--criterion dorb --advantage greedy --rewards bleu,chrf --reward-schedule sm "
+    "--bandit-gamma 0.15 --bandit-round 10 --bandit-valid-size 200 --bandit-feedback level"
+)
+
+
+def _sm(mle_weight: float, scale: float) -> Method:
+    return Method(
+        f"sm_{mle_weight:g}_{scale:g}",
+        f"SM, MLE weight {mle_weight:g}, scale {scale:g}",
+        f"{_SM} --mle-weight {mle_weight:g} --bleu-reference-scale {scale:g}",
+    )
+
+
+DEFAULTS = replace(
+    MULTI30K,
+    name="defaults",
+    methods=(
+        Method("control", "Control", _CROSS_ENTROPY),
+        Method("apg_plain", "APG, scale 1", f"{_APG} {_PLAIN_BLEU}"),
+        Method("apg", "APG, scale 1.15", f"{_APG} {_BLEU}"),
+        Method("apg_apdc_plain", "APG+APDC, scale 1", f"{_APDC} {_PLAIN_BLEU}"),
+        Method("apg_apdc", "APG+APDC, scale 1.15", f"{_APDC} {_BLEU}"),
+        _sm(0, 1),
+        _sm(0.1, 1),
+        _sm(0.1, 1.15),
+    ),
+    rates=(2e-4,),
+    split="valid",
+)
+
 CAPTIONS = Study(
     name="captions",
     methods=(
@@ -109,4 +143,4 @@ SUMMARIES = Study(
     columns={"rouge_lsum": "ROUGE-Lsum", "rouge_1": "ROUGE-1", "rouge_2": "ROUGE-2"},
 )
 
-STUDIES = {study.name: study for study in (WEBNLG, MULTI30K, CAPTIONS, SUMMARIES)}
+STUDIES = {study.name: study for study in (WEBNLG, MULTI30K, DEFAULTS, CAPTIONS, SUMMARIES)}
