@@ -53,10 +53,11 @@ WEBNLG = Study(
 _BLEU = f"--rewards bleu --bleu-reference-scale 1.15 {_NO_ROUNDS}"
 _APG = "--criterion apdc --rollouts 4 --prior none"
 _PDC = "--criterion apdc --rollouts 4 --prior fixed --apdc-beta 0.05 --prior-reference-share 0.9"
-_MULTI30K_BANDIT = (
-    "--rewards bleu,chrf --bleu-reference-scale 1.15 --reward-schedule sm --bandit-gamma 0.15 "
-    "--bandit-round 10 --bandit-valid-size 200 --bandit-feedback level"
+_MULTI30K_SM = (
+    "--reward-schedule sm --bandit-gamma 0.15 --bandit-round 10 --bandit-valid-size 200 "
+    "--bandit-feedback level"
 )
+_MULTI30K_BANDIT = f"--rewards bleu,chrf --bleu-reference-scale 1.15 {_MULTI30K_SM}"
 
 MULTI30K = Study(
     name="multi30k",
@@ -80,10 +81,7 @@ MULTI30K = Study(
 )
 
 _PLAIN_BLEU = f"--rewards bleu --bleu-reference-scale 1 {_NO_ROUNDS}"
-_SM = (
-    "--criterion dorb --advantage greedy --rewards bleu,chrf --reward-schedule sm "
-    "--bandit-gamma 0.15 --bandit-round 10 --bandit-valid-size 200 --bandit-feedback level"
-)
+_SM = f"--criterion dorb --advantage greedy --rewards bleu,chrf {_MULTI30K_SM}"
 
 
 def _sm(mle_weight: float, scale: float) -> Method:
