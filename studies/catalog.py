@@ -18,7 +18,7 @@ _WEBNLG_ROUNDS = (
 
 def _alone(reward: str, title: str) -> Method:
     flags = f"{_DORB} --rewards {reward} --reward-schedule weighted {_NO_ROUNDS}"
-    return Method(reward, f"{title} alone", flags)
+    return Method(reward.partition(":")[0], f"{title} alone", flags)
 
 
 WEBNLG = Study(
@@ -47,6 +47,32 @@ WEBNLG = Study(
         "rouge_l_seen": "ROUGE-L",
         "chrf_seen": "chrF",
         "bleu_unseen": "BLEU, unseen",
+    },
+)
+
+_ENTAILMENT = "entailment:model=cross-encoder/nli-MiniLM2-L6-H768:cap=false"
+_PAPERS_ARMS = f"{_DORB} --rewards rouge_l,bleu,{_ENTAILMENT} --reward-schedule"
+
+ENTAILMENT = replace(
+    WEBNLG,
+    name="entailment",
+    methods=(
+        Method("control", "Control", _CROSS_ENTROPY),
+        _alone(_ENTAILMENT, "Entailment"),
+        Method("alternate", "Alternating", f"{_PAPERS_ARMS} alternate {_NO_ROUNDS}"),
+        Method("sm", "SM", f"{_PAPERS_ARMS} sm {_WEBNLG_ROUNDS} level"),
+        Method("hm", "HM", f"{_PAPERS_ARMS} hm {_WEBNLG_ROUNDS} level"),
+    ),
+    batch_size=8,
+    valid_scoring=f"--protocol webnlg2017 --metrics bleu,rouge_l,{_ENTAILMENT}",
+    judged_on=("bleu", "rouge_l", "entailment"),
+    test_scoring=f"--protocol webnlg2017 --learned {_ENTAILMENT}",
+    columns={
+        "bleu_seen": "BLEU",
+        "meteor_seen": "METEOR",
+        "ter_seen": "TER",
+        "rouge_l_seen": "ROUGE-L",
+        "entailment_seen": "Entailment",
     },
 )
 
@@ -109,6 +135,57 @@ DEFAULTS = replace(
     split="valid",
 )
 
+_WITH_HARM = (
+    "--criterion dorb --advantage greedy --mle-weight 0.1 --bleu-reference-scale 1 "
+    "--rewards bleu,chrf,length:max=4 --bandit-metrics bleu,chrf --reward-schedule"
+)
+_SHORT_ROUNDS = (
+    "--bandit-gamma 0.15 --bandit-round 4 --controller-round 12 --bandit-valid-size 100 "
+    "--bandit-feedback"
+)
+
+HARM = replace(
+    MULTI30K,
+    name="harm",
+    methods=(
+        Method("alternate", "Alternating", f"{_WITH_HARM} alternate {_NO_ROUNDS}", SEEDS),
+        Method("control", "Control", _CROSS_ENTROPY, SEEDS),
+        Method("sm", "SM with `level`", f"{_WITH_HARM} sm {_SHORT_ROUNDS} level", SEEDS),
+        Method("sm_gain", "SM with `gain`", f"{_WITH_HARM} sm {_SHORT_ROUNDS} gain", SEEDS),
+        Method("hm", "HM", f"{_WITH_HARM} hm {_SHORT_ROUNDS} level", SEEDS),
+    ),
+    updates=400,
+    batch_size=16,
+    valid_scoring="--metrics bleu,chrf",
+    judged_on=("bleu", "chrf"),
+)
+
+# `qpp` is a folder in the work folder: studies/README.md says how to train it.
+_JUDGES = "qpp:model=qpp,qap:model=distilbert/distilbert-base-cased-distilled-squad:max_length=96"
+_QUESTIONS_SM = (
+    f"{_DORB} --rewards rouge_l,{_JUDGES} --reward-schedule sm --bandit-gamma 0.1 "
+    "--bandit-round 10 --bandit-valid-size 64 --bandit-feedback level"
+)
+
+QUESTIONS = Study(
+    name="questions",
+    methods=(Method("control", "Control", _CROSS_ENTROPY), Method("sm", "SM", _QUESTIONS_SM)),
+    updates=300,
+    batch_size=16,
+    rates=(2e-4, 1e-3),
+    valid_scoring=f"--protocol squad --metrics rouge_l,{_JUDGES}",
+    judged_on=("rouge_l", "qpp", "qap"),
+    test_scoring=f"--protocol squad --learned {_JUDGES}",
+    columns={
+        "qap": "QAP",
+        "qpp": "QPP",
+        "rouge_l": "ROUGE-L",
+        "bleu_4": "BLEU-4",
+        "meteor": "METEOR",
+        "qbleu": "Q-BLEU1",
+    },
+)
+
 CAPTIONS = Study(
     name="captions",
     methods=(
@@ -141,4 +218,7 @@ SUMMARIES = Study(
     columns={"rouge_lsum": "ROUGE-Lsum", "rouge_1": "ROUGE-1", "rouge_2": "ROUGE-2"},
 )
 
-STUDIES = {study.name: study for study in (WEBNLG, MULTI30K, DEFAULTS, CAPTIONS, SUMMARIES)}
+STUDIES = {
+    study.name: study
+    for study in (WEBNLG, ENTAILMENT, MULTI30K, DEFAULTS, HARM, QUESTIONS, CAPTIONS, SUMMARIES)
+}
