@@ -77,7 +77,10 @@ class Curriculum:
             "scaled": scaled,
             "start_scores": self._start_scores,
         }
-        description |= {k: v for k, v in self._details.items() if k not in description}
+        if type(self.schedule) is HierarchicalBandit:
+            description |= self._details
+        elif self._details:  # kept apart, so that a user's keys never meet the log's own
+            description["details"] = self._details
         self._past.append({"update": update, "arm": self.arm, "scores": dict(scores)})
         self.schedule.observe(
             Round(update=update, arm=self.arm, scores=dict(scores), scaled=dict(scaled))

@@ -106,7 +106,21 @@ def test_ucb_tries_each_arm_once_and_logs_its_own_details():
     curriculum = started(UCB)
     lines = [curriculum.finish_round(update, dict.fromkeys(ARMS, 0.0)) for update in (1, 2, 3)]
     assert [line["arm"] for line in lines] == list(ARMS)
-    assert [line["pulls"] for line in lines] == [[0, 0, 0], [1, 0, 0], [1, 1, 0]]
+    assert [line["details"]["pulls"] for line in lines] == [[0, 0, 0], [1, 0, 0], [1, 1, 0]]
+
+
+def test_a_schedules_details_may_have_the_names_of_the_logs_own_keys():
+    own = {"format_version": 7, "update": "mine", "children": ["a"]}
+
+    class Chatty(Thompson):
+        def details(self):
+            return own
+
+    curriculum = Curriculum(Chatty(settings()))
+    curriculum.start(dict.fromkeys(ARMS, 0.0))
+    line = curriculum.finish_round(1, dict.fromkeys(ARMS, 0.0))
+    assert (line["details"], line["update"]) == (own, 1)
+    assert not {"format_version", "children"} & set(line)
 
 
 @pytest.mark.parametrize("answer", [[0.5, 0.5], [1, 1, 1], [2, -1, 0], [float("nan"), 0, 1]])

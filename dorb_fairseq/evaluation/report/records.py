@@ -28,7 +28,7 @@ class Round(Struct, frozen=True):
     start_scores: dict[str, float] = {}
     length: float | None = None
     start_length: float | None = None
-    # A user's schedule may mean something else by these two, so `Run` looks before it uses them.
+    # `Run` looks at these two before it uses them, and draws the rest of the log without them.
     child: Any = None
     children: Any = None
 
