@@ -43,6 +43,8 @@ class Workbench:
         command += ["--disable-validation", *shlex.split(flags)]
         if not self._path(f"{run}.train.done").exists():
             shutil.rmtree(self._path(run), ignore_errors=True)
+            for decoded in (self._work / self._own).glob(f"{run}.*.done"):
+                decoded.unlink()  # an earlier model's outputs
         return self._once(f"{run}.train", command)
 
     def decode(self, run: str, split: str, is_greedy: bool = False) -> str:
@@ -79,7 +81,7 @@ class Workbench:
             print(f"{step}: {seconds:.0f} s", flush=True)
         noted = json.loads(done.read_bytes())
         if noted["command"] != command:
-            raise DorbError(f"{done} was made with other settings; remove that run's files")
+            raise DorbError(f"{done} was made with other settings; remove it to run that step anew")
         return noted["seconds"]
 
     def _run(self, step: str, command: list[str]) -> float:

@@ -146,6 +146,15 @@ def test_a_run_made_with_other_settings_is_not_reused(programs, work):
         bench.train("run", replace(STUDY, updates=5).training_flags(STUDY.methods[0], 1e-5, seed=1))
 
 
+def test_a_run_that_is_trained_anew_is_decoded_anew(programs, work):
+    bench, name = workbench.Workbench(work, "toy"), "control-1e-05-1"
+    for flags in ("--lr 1", "--lr 2"):
+        bench.train(name, flags)
+        bench.decode(name, "valid")
+        (work / f"studies/toy/{name}.train.done").unlink()
+    assert programs.steps == [(name, "train"), (name, "valid")] * 2
+
+
 def test_a_program_runs_in_the_work_folder_and_its_failure_is_reported(work):
     bench = workbench.Workbench(work, "toy")
     (work / "outputs.txt").write_text("\n".join(TEXTS))
