@@ -24,7 +24,7 @@ cpu)
     : "${QAP_MODEL:=distilbert/distilbert-base-cased-distilled-squad:max_length=96}"
     model=(--arch question_lstm_small)
     data=(--vocab-size 3000 --max-words 40)
-    decaying 3e-3 "${MLE_UPDATES:-2600}"
+    decaying 3e-3 "${MLE_UPDATES:-5200}"
     rl=(--batch-size 16 --lr "${RL_LR:-5e-5}" --max-update "${RL_UPDATES:=40}")
     bandit=(--bandit-round 10 --controller-round 30 --bandit-valid-size "${VALID_SIZE:-32}")
     ;;
