@@ -139,8 +139,9 @@ _WITH_HARM = (
     "--criterion dorb --advantage greedy --mle-weight 0.1 --bleu-reference-scale 1 "
     "--rewards bleu,chrf,length:max=4 --bandit-metrics bleu,chrf --reward-schedule"
 )
-_SHORT_ROUNDS = (
-    "--bandit-gamma 0.15 --bandit-round 4 --controller-round 12 --bandit-valid-size 100 "
+# In shorter rounds, Adam's momentum would carry one arm's effect into the next arm's score.
+_HARM_ROUNDS = (
+    "--bandit-gamma 0.15 --bandit-round 10 --controller-round 30 --bandit-valid-size 100 "
     "--bandit-feedback"
 )
 
@@ -150,12 +151,12 @@ HARM = replace(
     methods=(
         Method("alternate", "Alternating", f"{_WITH_HARM} alternate {_NO_ROUNDS}", SEEDS),
         Method("control", "Control", _CROSS_ENTROPY, SEEDS),
-        Method("sm", "SM with `level`", f"{_WITH_HARM} sm {_SHORT_ROUNDS} level", SEEDS),
-        Method("sm_gain", "SM with `gain`", f"{_WITH_HARM} sm {_SHORT_ROUNDS} gain", SEEDS),
-        Method("hm", "HM", f"{_WITH_HARM} hm {_SHORT_ROUNDS} level", SEEDS),
+        Method("sm", "SM with `level`", f"{_WITH_HARM} sm {_HARM_ROUNDS} level", SEEDS),
+        Method("sm_gain", "SM with `gain`", f"{_WITH_HARM} sm {_HARM_ROUNDS} gain", SEEDS),
+        Method("hm", "HM", f"{_WITH_HARM} hm {_HARM_ROUNDS} level", SEEDS),
     ),
-    updates=400,
-    batch_size=16,
+    updates=800,
+    batch_size=8,
     valid_scoring="--metrics bleu,chrf",
     judged_on=("bleu", "chrf"),
 )
