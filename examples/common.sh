@@ -139,7 +139,7 @@ slides_rows() {
         [[ $name != mixer ]] ||
             flags+=(--mixer-step "${MIXER_STEP:-3}" --mixer-interval $((1 + RL_UPDATES / 20)))
         [[ $name != apg* ]] || flags+=(--rollout-stride "${ROLLOUT_STRIDE:-1}")
-        row "$name" "${flags[@]}" --rewards "$1"
+        row "$name" "${flags[@]}" --rewards "$1" --bleu-reference-scale "${REFERENCE_SCALE:-1}"
     done
 }
 

@@ -32,7 +32,8 @@ def spread_batches(dataset: Any, size: int, count: int) -> list[dict[str, Any]]:
 
 
 def our_step(task: Any, model: Any, **flags: Any) -> Step:
-    criterion = task.build_criterion(Namespace(rewards="bleu", prior="none", **flags))
+    as_plain = {"rewards": "bleu", "bleu_reference_scale": 1, "prior": "none"}
+    criterion = task.build_criterion(Namespace(**as_plain, **flags))
 
     def step(batch: dict[str, Any]) -> None:
         model.train()

@@ -102,6 +102,8 @@ class DorbConfig(ScstConfig):
 class ApdcConfig(ScstConfig):
     advantage: ADVANTAGES = with_default(ScstConfig, "advantage", "rollout")
     prior: PRIORS = with_default(ScstConfig, "prior", "adaptive")
+    # At 1, outputs shrink and the corpus's brevity penalty takes back what precision gains.
+    bleu_reference_scale: float = with_default(ScstConfig, "bleu_reference_scale", 1.15)
 
 
 @dataclass

@@ -104,6 +104,16 @@ def test_a_scaled_reference_changes_only_the_brevity_penalty_of_training(
     assert bleu([reference], [Example(source="", references=[reference])]) == [1]
 
 
+@pytest.mark.parametrize(("name", "expected"), [("scst", 1), ("apdc", math.exp(1 - 1.15))])
+def test_only_apdc_scales_the_reference_unasked(tmp_path, monkeypatch, name, expected):
+    pairs = [("the cat sat on it", "the cat sat on it")]
+    data = toy.binarize(tmp_path, {"train": pairs, "valid": pairs})
+    model, criterion, batch = toy.build(data, f"{T} --criterion {name} --advantage shaped")
+    perfect = Outputs(torch.tensor([0]), batch["target"])
+    monkeypatch.setattr(Policy, "sample", lambda *_, **__: perfect)
+    assert criterion(model, batch)[2]["sample_reward"] == pytest.approx(expected)
+
+
 @pytest.mark.parametrize(
     ("length", "updates", "expected"),
     [(None, 0, [5, 0]), (None, 49, [5, 0]), (None, 50, [2, 0]), (None, 100, [0, 0]),
