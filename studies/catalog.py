@@ -107,16 +107,10 @@ MULTI30K = Study(
 )
 
 _PLAIN_BLEU = f"--rewards bleu --bleu-reference-scale 1 {_NO_ROUNDS}"
-_SM = f"--criterion dorb --advantage greedy --rewards bleu,chrf {_MULTI30K_SM}"
-
-
-def _sm(mle_weight: float, scale: float) -> Method:
-    return Method(
-        f"sm_{mle_weight:g}_{scale:g}",
-        f"SM, MLE weight {mle_weight:g}, scale {scale:g}",
-        f"{_SM} --mle-weight {mle_weight:g} --bleu-reference-scale {scale:g}",
-    )
-
+_SM = (
+    "--criterion dorb --advantage greedy --rewards bleu,chrf --bleu-reference-scale 1 "
+    f"{_MULTI30K_SM}"
+)
 
 DEFAULTS = replace(
     MULTI30K,
@@ -127,9 +121,8 @@ DEFAULTS = replace(
         Method("apg", "APG, scale 1.15", f"{_APG} {_BLEU}"),
         Method("apg_apdc_plain", "APG+APDC, scale 1", f"{_APDC} {_PLAIN_BLEU}"),
         Method("apg_apdc", "APG+APDC, scale 1.15", f"{_APDC} {_BLEU}"),
-        _sm(0, 1),
-        _sm(0.1, 1),
-        _sm(0.1, 1.15),
+        Method("sm_alone", "SM, MLE weight 0", f"{_SM} --mle-weight 0"),
+        Method("sm", "SM, MLE weight 0.1", f"{_SM} --mle-weight 0.1"),
     ),
     rates=(2e-4,),
     split="valid",
