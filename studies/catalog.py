@@ -130,7 +130,7 @@ DEFAULTS = replace(
 
 _WITH_HARM = (
     "--criterion dorb --advantage greedy --mle-weight 0.1 --bleu-reference-scale 1 "
-    "--rewards bleu,chrf,length:max=4 --bandit-metrics bleu,chrf --reward-schedule"
+    "--rewards bleu,chrf,studies.harmful:brevity --bandit-metrics bleu,chrf --reward-schedule"
 )
 # In shorter rounds, Adam's momentum would carry one arm's effect into the next arm's score.
 _HARM_ROUNDS = (

@@ -96,6 +96,7 @@ def run_program(command: list[str], folder: Path, out: IO[bytes], err: IO[bytes]
     """On one thread: several runs side by side use a CPU's cores better than one run does."""
     program = str(Path(sys.executable).with_name(command[0]))
     environment = {**os.environ, "OMP_NUM_THREADS": "1", **_KEEP_MEMORY}
+    environment["PYTHONPATH"] = str(Path(__file__).parents[1])  # for the reward in studies.harmful
     return subprocess.call(
         [program, *command[1:]], cwd=folder, env=environment, stdout=out, stderr=err
     )
