@@ -50,7 +50,8 @@ WEBNLG = Study(
     },
 )
 
-_ENTAILMENT = "entailment:model=cross-encoder/nli-MiniLM2-L6-H768:cap=false"
+# On a CPU that has bf16, it takes 0.6 of the time, and moves a probability by 0.001 on average.
+_ENTAILMENT = "entailment:model=cross-encoder/nli-MiniLM2-L6-H768:cap=false:precision=bf16"
 _PAPERS_ARMS = f"{_DORB} --rewards rouge_l,bleu,{_ENTAILMENT} --reward-schedule"
 
 ENTAILMENT = replace(
@@ -116,15 +117,13 @@ DEFAULTS = replace(
     MULTI30K,
     name="defaults",
     methods=(
-        Method("control", "Control", _CROSS_ENTROPY),
-        Method("apg_plain", "APG, scale 1", f"{_APG} {_PLAIN_BLEU}"),
-        Method("apg", "APG, scale 1.15", f"{_APG} {_BLEU}"),
-        Method("apg_apdc_plain", "APG+APDC, scale 1", f"{_APDC} {_PLAIN_BLEU}"),
-        Method("apg_apdc", "APG+APDC, scale 1.15", f"{_APDC} {_BLEU}"),
-        Method("sm_alone", "SM, MLE weight 0", f"{_SM} --mle-weight 0"),
-        Method("sm", "SM, MLE weight 0.1", f"{_SM} --mle-weight 0.1"),
+        Method("control", "Control", _CROSS_ENTROPY, SEEDS),
+        Method("apg_apdc_plain", "APG+APDC, scale 1", f"{_APDC} {_PLAIN_BLEU}", SEEDS),
+        Method("apg_apdc", "APG+APDC, scale 1.15", f"{_APDC} {_BLEU}", SEEDS),
+        Method("sm_alone", "SM, MLE weight 0", f"{_SM} --mle-weight 0", SEEDS),
+        Method("sm", "SM, MLE weight 0.1", f"{_SM} --mle-weight 0.1", SEEDS),
     ),
-    rates=(2e-4,),
+    rates=(5e-5,),  # what validation picks in `multi30k`
     split="valid",
 )
 
@@ -143,12 +142,12 @@ HARM = replace(
     name="harm",
     methods=(
         Method("alternate", "Alternating", f"{_WITH_HARM} alternate {_NO_ROUNDS}", SEEDS),
-        Method("control", "Control", _CROSS_ENTROPY, SEEDS),
+        Method("control", "Control", _CROSS_ENTROPY),
         Method("sm", "SM with `level`", f"{_WITH_HARM} sm {_HARM_ROUNDS} level", SEEDS),
         Method("sm_gain", "SM with `gain`", f"{_WITH_HARM} sm {_HARM_ROUNDS} gain", SEEDS),
         Method("hm", "HM", f"{_WITH_HARM} hm {_HARM_ROUNDS} level", SEEDS),
     ),
-    updates=800,
+    updates=1600,  # 160 rounds: Exp3 has only begun to move after 80
     batch_size=8,
     valid_scoring="--metrics bleu,chrf",
     judged_on=("bleu", "chrf"),
