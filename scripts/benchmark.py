@@ -1,6 +1,6 @@
 """Times our updates beside the plain way's, in one run, on the same model and batches.
 
-    python scripts/benchmark.py ../shared/baseline
+    python scripts/benchmark.py BASELINE
 
 The folder holds `plain_steps.py` and `multi30k/`. An update is a forward and a backward pass, with
 BLEU as the reward, no dropout and no prior.
@@ -62,7 +62,7 @@ def median_seconds(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("baseline", nargs="?", type=Path, default=Path("../shared/baseline"))
+    parser.add_argument("baseline", type=Path, help="see docs/performance.md")
     parser.add_argument("--batch", type=int, default=32, help="sentences an update")
     parser.add_argument("--batches", type=int, default=7)
     parser.add_argument("--repeats", type=int, default=1, help="passes over the batches")

@@ -1,6 +1,6 @@
 """Times rollouts on one of the papers' models beside the plain way's, in one run.
 
-    python scripts/benchmark_models.py runs/webnlg/data runs/webnlg/mle/checkpoint_best.pt
+    python scripts/benchmark_models.py runs/webnlg/data runs/webnlg/mle/checkpoint_best.pt BASELINE
 
 As in benchmark.py, an update is a forward and a backward pass, with rollouts at every step, BLEU
 as the reward, no dropout and no prior.
@@ -72,7 +72,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path, help="a prepared folder")
     parser.add_argument("checkpoint", type=Path, help="a trained model, whose outputs end")
-    parser.add_argument("--baseline", type=Path, default=Path("../shared/baseline"))
+    parser.add_argument("baseline", type=Path, help="see docs/performance.md")
     parser.add_argument("--batch", type=int, default=16, help="inputs an update")
     parser.add_argument("--batches", type=int, default=3)
     parser.add_argument("--rollouts", type=int, default=4)

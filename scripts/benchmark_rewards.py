@@ -1,6 +1,6 @@
 """Times our rewards beside the libraries', from tokens to numbers, on real rollout batches.
 
-    python scripts/benchmark_rewards.py ../shared/baseline
+    python scripts/benchmark_rewards.py BASELINE
 
 A batch is all that one rollout update scores, in the calls that the update makes. Each side sees
 each batch once, after warming up on other sentences, and both are given the references as text.
@@ -107,7 +107,7 @@ def compare(name: str, reader: Any, training: list[Any], batches: list[Rollouts]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("baseline", nargs="?", type=Path, default=Path("../shared/baseline"))
+    parser.add_argument("baseline", type=Path, help="see docs/performance.md")
     parser.add_argument("--batch", type=int, default=32, help="sentences an update")
     parser.add_argument("--batches", type=int, default=7)
     parser.add_argument("--rollouts", type=int, default=4)

@@ -1,6 +1,6 @@
 """Updates a second in the real `fairseq-train`, with our criteria and with the plain way's.
 
-    python scripts/benchmark_training.py ../shared/baseline
+    python scripts/benchmark_training.py BASELINE
 
 All runs start from the baseline's model with one seed, so those of a kind see the same batches.
 Unlike in benchmark.py, the optimizer's step and any bandit rounds count.
@@ -80,7 +80,7 @@ def train(args: argparse.Namespace, flags: str, updates: int, folder: Path) -> d
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("baseline", nargs="?", type=Path, default=Path("../shared/baseline"))
+    parser.add_argument("baseline", type=Path, help="see docs/performance.md")
     parser.add_argument("--checkpoint", type=Path, help="another Transformer for the same data")
     parser.add_argument("--batch", type=int, default=32)
     parser.add_argument("--updates", type=int, default=30, help="a fifth as many with rollouts")
