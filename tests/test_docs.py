@@ -1,8 +1,11 @@
 import re
 import runpy
+import shlex
+from string import Template
 
 import pytest
 
+from dorb_fairseq import cli
 from tests import toy
 
 PAGES = sorted(
@@ -27,3 +30,16 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", prose(target), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def dorb_commands(page):
+    text = page.read_text().replace("\\\n", " ")
+    variables = dict(re.findall(r'^(\w+)="?([^"\n]*)"?$', text, re.MULTILINE))
+    for line in re.findall(r"^dorb .*", text, re.MULTILINE):
+        yield shlex.split(Template(line).substitute(variables), comments=True)[1:]
+
+
+@pytest.mark.parametrize("words", [x for page in PAGES for x in dorb_commands(page)], ids=" ".join)
+def test_dorb_takes_the_commands_of_the_manual(words):
+    args = cli.build_parser().parse_args(words)
+    assert bool(getattr(args, "data", None)) == bool(getattr(args, "split", None))
