@@ -1,4 +1,4 @@
-"""Every study. Flags are spelled out, so that a change of defaults does not change a study."""
+"""Every study. A flag that a row leaves out has its default: pin it here before changing that."""
 
 from dataclasses import replace
 
