@@ -117,11 +117,11 @@ DEFAULTS = replace(
     MULTI30K,
     name="defaults",
     methods=(
-        Method("control", "Control", _CROSS_ENTROPY, SEEDS),
-        Method("apg_apdc_plain", "APG+APDC, scale 1", f"{_APDC} {_PLAIN_BLEU}", SEEDS),
-        Method("apg_apdc", "APG+APDC, scale 1.15", f"{_APDC} {_BLEU}", SEEDS),
-        Method("sm_alone", "SM, MLE weight 0", f"{_SM} --mle-weight 0", SEEDS),
-        Method("sm", "SM, MLE weight 0.1", f"{_SM} --mle-weight 0.1", SEEDS),
+        Method("control", "Control", _CROSS_ENTROPY, seeds=2),
+        Method("apg_apdc_plain", "APG+APDC, scale 1", f"{_APDC} {_PLAIN_BLEU}", seeds=2),
+        Method("apg_apdc", "APG+APDC, scale 1.15", f"{_APDC} {_BLEU}", seeds=2),
+        Method("sm_alone", "SM, MLE weight 0", f"{_SM} --mle-weight 0", seeds=2),
+        Method("sm", "SM, MLE weight 0.1", f"{_SM} --mle-weight 0.1", seeds=2),
     ),
     rates=(5e-5,),  # what validation picks in `multi30k`
     split="valid",
