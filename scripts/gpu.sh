@@ -1,42 +1,99 @@
 #!/usr/bin/env bash
 # The GPU tests, then the benchmarks with Transformer-base, on a machine that may have no network.
-#
-#   scripts/gpu.sh --pack            where there is a network: fills wheels/, to be copied along
-#   scripts/gpu.sh BASELINE_FOLDER   on the GPU machine, whose Python has torch, numpy and numba
-#
-# PYTHON chooses the interpreter. For --pack it must be the GPU machine's version, with this
-# package installed (as in .venv).
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-python=${PYTHON:-python3} work=$root/runs/gpu
+pack=$root/wheels work=$root/runs/gpu
 
-if [[ ${1:-} == --pack ]]; then
-    # shellcheck disable=SC2046
-    exec "$python" -m pip wheel --quiet --no-deps --wheel-dir "$root/wheels" \
-        $("$python" "$root/scripts/list_wheels.py")
-fi
-[[ -f ${1:-}/plain_steps.py ]] || { echo "usage: $0 --pack | BASELINE_FOLDER" >&2 && exit 1; }
-baseline=$(cd "$1" && pwd)
-cd "$root"
+fail() { echo "$0: $*" >&2 && exit 1; }
+usage() {
+    cat >&2 <<END
+usage: $0 [--only tests|benchmarks] [BASELINE_FOLDER]
+       $0 --pack [--python-version X.Y] [--installed FILE] [BASELINE_FOLDER]
 
-if [[ -d wheels ]]; then
+--pack            fill wheels/ with what the GPU machine lacks, and with the baseline
+--python-version  that machine's (default: 3.12); one of that version must run here too
+--installed       a list of that machine's packages, as from \`pip freeze\`
+PYTHON chooses the interpreter. For --pack it must have this package (default: that of .venv).
+END
+    exit 1
+}
+
+action=run only='' version=3.12 installed='' baseline=''
+while (($#)); do
+    case $1 in
+        --pack) action=pack ;;
+        --only) [[ ${2:-} =~ ^(tests|benchmarks)$ ]] || usage && only=$2 && shift ;;
+        --python-version) [[ ${2:-} =~ ^3\.[0-9]+$ ]] || usage && version=$2 && shift ;;
+        --installed) [[ -f ${2:-} ]] || usage && installed=$2 && shift ;;
+        -*) usage ;;
+        *)
+            [[ -f $1/plain_steps.py ]] || fail "$1 holds no plain_steps.py"
+            baseline=$(cd "$1" && pwd -P)
+            ;;
+    esac
+    shift
+done
+
+pack() {
+    local python=${PYTHON:-$root/.venv/bin/python} builder needs
+    # fairseq has to be compiled, which takes a Python of the other machine's version.
+    builder=$(PYENV_VERSION=$version "python$version" -c 'import sys; print(sys.executable)') ||
+        fail "packing for Python $version needs a python$version on the PATH"
+    needs=$("$python" "$root/scripts/list_wheels.py" "$version" ${installed:+"$installed"})
+
+    # Into a new folder, since two versions of a package would be unpacked over each other.
+    mkdir -p "$work"
+    draft=$(mktemp -d "$work/pack-XXXXXX")
+    trap 'rm -rf "$draft"' EXIT
+    # This environment's pip, since later ones reject the metadata of omegaconf 2.0.
+    # shellcheck disable=SC2086
+    "$python" -m pip --python "$builder" wheel --quiet --no-deps --wheel-dir "$draft" $needs
+    echo "$version" >"$draft/python-version"
+    [[ -z $baseline ]] || cp -RL --no-preserve=mode "$baseline" "$draft/baseline"
+    chmod 755 "$draft"
+    rm -rf "$pack"
+    mv "$draft" "$pack"
+    echo "wheels/ holds $(du -sm --apparent-size "$pack" | cut -f1) MiB for Python $version."
+}
+
+unpack() {
+    local packed found
+    packed=$(<"$pack/python-version")
+    found=$("$python" -c 'import sys; print(*sys.version_info[:2], sep=".")')
+    [[ $packed == "$found" ]] ||
+        fail "wheels/ is for Python $packed: pack again with --python-version $found"
+    rm -rf "$work/site"
     # Not with pip, whose later versions reject the metadata of omegaconf 2.0.
-    for wheel in wheels/*.whl; do "$python" -m zipfile -e "$wheel" "$work/site"; done
+    for wheel in "$pack"/*.whl; do "$python" -m zipfile -e "$wheel" "$work/site"; done
     echo "import dorb_fairseq_compat; dorb_fairseq_compat.install()" >"$work/site/sitecustomize.py"
     export PYTHONPATH=$root:$work/site
-fi
-"$python" -c 'import torch; torch.cuda.is_available() or print("No GPU: this measures the CPU.")'
-"$python" -m pytest -q tests/criterions/test_accelerators.py tests/decoding -k gpu
-devices=${CUDA_VISIBLE_DEVICES:-0}
-export CUDA_VISIBLE_DEVICES=${devices%%,*} # or fairseq would take them all
+}
 
-# Only a trained model's outputs end, and how long they are decides the time.
-model=$work/base/checkpoint_last.pt
-"$python" -m fairseq_cli.train "$baseline/multi30k/data-bin" --save-dir "$work/base" \
-    --arch transformer --share-all-embeddings --optimizer adam --clip-norm 1 --max-tokens 4096 \
-    --lr 5e-4 --lr-scheduler inverse_sqrt --warmup-updates 400 --max-update "${UPDATES:-1000}" \
-    --disable-validation --save-interval 1000 --no-epoch-checkpoints --log-format none >/dev/null
-# shellcheck disable=SC2086
-"$python" scripts/benchmark.py "$baseline" --checkpoint "$model" ${BENCHMARK_FLAGS:-}
-# shellcheck disable=SC2086
-"$python" scripts/benchmark_training.py "$baseline" --checkpoint "$model" ${TRAINING_FLAGS:-}
+benchmark() {
+    # Only a trained model's outputs end, and how long they are decides the time.
+    local model=$work/base/checkpoint_last.pt
+    "$python" -m fairseq_cli.train "$baseline/multi30k/data-bin" --save-dir "$work/base" \
+        --arch transformer --share-all-embeddings --optimizer adam --clip-norm 1 --max-tokens 4096 \
+        --lr 5e-4 --lr-scheduler inverse_sqrt --warmup-updates 400 --max-update "${UPDATES:-1000}" \
+        --disable-validation --save-interval 1000 --no-epoch-checkpoints --log-format none >/dev/null
+    # shellcheck disable=SC2086
+    "$python" scripts/benchmark.py "$baseline" --checkpoint "$model" ${BENCHMARK_FLAGS:-}
+    # shellcheck disable=SC2086
+    "$python" scripts/benchmark_training.py "$baseline" --checkpoint "$model" ${TRAINING_FLAGS:-}
+}
+
+run() {
+    local python=${PYTHON:-python3} devices=${CUDA_VISIBLE_DEVICES:-0}
+    baseline=${baseline:-$pack/baseline}
+    [[ $only == tests || -d $baseline ]] || usage
+    cd "$root"
+    [[ ! -f $pack/python-version ]] || unpack
+    export CUDA_VISIBLE_DEVICES=${devices%%,*} # or fairseq would take them all
+    "$python" -c 'import torch; torch.cuda.is_available() or print("No GPU: this measures the CPU.")'
+    if [[ $only != benchmarks ]]; then
+        "$python" -m pytest -q tests/criterions/test_accelerators.py tests/decoding -k gpu
+    fi
+    [[ $only == tests ]] || benchmark
+}
+
+"$action"
