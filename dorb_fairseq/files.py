@@ -19,6 +19,7 @@ from dorb_fairseq.errors import DorbError
 from dorb_fairseq.limits import MAX_LINE_LENGTH
 
 _DRAFT = ".partial-"
+_ENOUGH_TO_RECOGNISE = 1 << 24  # bytes; a PDF states its maker near its end
 _MAX_ROW_BYTES = 1 << 26  # 100 regions of 2,048 numbers take one megabyte
 
 # What invalid bytes are decoded to, so that their line can be named.
@@ -114,6 +115,18 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise DorbError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def require_own(path: Path, writer: str, is_own: Callable[[bytes], object]) -> None:
+    """Refuses to let `writer` replace anything but an empty file or its own earlier output."""
+    if not os.path.lexists(path):
+        return
+    if path.is_file():
+        with writing(path), path.open("rb") as file:
+            start = file.read(_ENOUGH_TO_RECOGNISE)
+        if not start or is_own(start):
+            return
+    raise DorbError(f"{path} exists, and {writer} did not write it: move it, or write elsewhere")
 
 
 @contextmanager

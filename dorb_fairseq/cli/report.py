@@ -31,7 +31,6 @@ def add_parser(commands: Any) -> None:
 
 
 def _page(text: str) -> Path:
-    # The page replaces what is there, which must not be a log or a checkpoint.
     if Path(text).suffix.lower() not in (".html", ".htm"):
         raise argparse.ArgumentTypeError(f"{text!r} does not end in .html")
     return Path(text)
@@ -45,20 +44,19 @@ def _report(args: argparse.Namespace) -> None:
     from dorb_fairseq.evaluation.report.metrics import describe_metrics
     from dorb_fairseq.evaluation.report.page import render_page
     from dorb_fairseq.evaluation.report.run import load_runs
-    from dorb_fairseq.evaluation.report.writing import write_plots
-    from dorb_fairseq.files import write_whole
+    from dorb_fairseq.evaluation.report.writing import render_plots, write_report
 
     runs = load_runs(args.save_dirs)
     metrics = describe_metrics(runs)
     alerts = {run: find_alerts(run, metrics) for run in runs}
     out = args.out or args.save_dirs[0] / "report.html"
-    write_whole(out, render_page(runs, metrics, alerts).encode(errors="replace"))
+    plots = render_plots(runs, metrics, args.plots, args.plot_format or "png") if args.plots else {}
+    write_report(out, render_page(runs, metrics, alerts), plots)
     for run in runs:
         if not run.rounds:
             print(f"{run.name}: no round has finished yet")
         for alert in alerts[run]:
             print(f"Warning for {run.name}: {alert.title}. {alert.finding} {alert.advice}")
     if args.plots:
-        count = write_plots(runs, metrics, args.plots, args.plot_format or "png")
-        print(f"Wrote {count} plots to {args.plots}")
+        print(f"Wrote {len(plots)} plots to {args.plots}")
     print(f"Wrote {out}")

@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from matplotlib.figure import Figure
 from matplotlib.image import imread
 
 from dorb_fairseq.cli import main
@@ -64,11 +65,12 @@ def test_a_failed_write_keeps_the_old_page(monkeypatch, capsys):
     def fill_the_disk(descriptor):
         raise OSError(28, "No space left on device")
 
-    Path("new/report.html").write_text("old")
+    old = "<title>old · dorb report</title>"  # as every release titles its pages
+    Path("new/report.html").write_text(old)
     monkeypatch.setattr("os.fsync", fill_the_disk)
     assert main(["report", "new"]) == 1
     assert "cannot write new/report.html: No space left" in capsys.readouterr().err
-    assert Path("new/report.html").read_text() == "old"
+    assert Path("new/report.html").read_text() == old
     assert sorted(path.name for path in Path("new").iterdir()) == ["bandit.jsonl", "report.html"]
 
 
@@ -91,3 +93,28 @@ def test_the_page_never_replaces_a_log():
     result = dorb("report one --out one/bandit.jsonl")
     assert result.returncode == 2
     assert "does not end in .html" in result.stderr
+
+
+@pytest.mark.parametrize("kind", ["png", "pdf"])
+def test_a_report_replaces_its_own_files_and_no_others(kind, capsys):
+    save(Path("two"), simulate(2, schedule="weighted", start={"bleu": 0.5}))
+    flags = ["--out", "page.html", "--plots", "plots", "--plot-format", kind]
+    page, plot = Path("page.html"), Path(f"plots/length.{kind}")
+    assert main(["report", "two", *flags]) == 0
+    first = [page.read_bytes(), plot.read_bytes()]
+    assert main(["report", "one", *flags]) == 0
+    assert not {page.read_bytes(), plot.read_bytes()} & set(first)
+
+    page.unlink()
+    Figure().savefig(plot)
+    mine = plot.read_bytes()
+    assert main(["report", "two", *flags]) == 1
+    assert f"{plot} exists, and `dorb report` did not write it" in capsys.readouterr().err
+    assert (plot.read_bytes(), page.exists()) == (mine, False)
+
+
+def test_a_users_page_is_kept():
+    mine = "<head><title>Notes</title></head> on <title>one · dorb report</title>"
+    Path("new/report.html").write_text(mine)
+    assert main(["report", "new"]) == 1
+    assert Path("new/report.html").read_text() == mine

@@ -1,4 +1,4 @@
-"""Writes a report's plots as files."""
+"""Writes a report's page and plots, over nothing but those of an earlier report."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,19 +9,45 @@ from dorb_fairseq.evaluation.report import charts
 from dorb_fairseq.evaluation.report.images import render
 from dorb_fairseq.evaluation.report.metrics import Metric
 from dorb_fairseq.evaluation.report.run import Run
-from dorb_fairseq.files import write_whole
+from dorb_fairseq.files import require_own, write_whole
+
+_PAGE_TITLE = " · dorb report</title>".encode()
+# Our plots are Matplotlib's and exactly 3.4 inches wide, and the PDFs have no date.
+_PNG_START = re.compile(rb"\x89PNG.{8}IHDR\0\0\x03\xfc.{17}tEXtSoftware\0Matplotlib", re.DOTALL)
+_PDF_SIGNS = (b"/Creator (Matplotlib", b"/MediaBox [ 0 0 244.8 ")
 
 
-def write_plots(runs: Sequence[Run], metrics: Mapping[str, Metric], folder: Path, kind: str) -> int:
-    """Returns how many it wrote."""
-    taken: set[str] = set()
+def write_report(path: Path, page: str, plots: Mapping[Path, bytes]) -> None:
+    """Writes nothing if any of the names is taken by a file that no report wrote."""
+    require_own(path, "`dorb report`", _is_page)
+    for plot in plots:
+        require_own(plot, "`dorb report`", _is_plot)
+    write_whole(path, page.encode(errors="replace"))
+    for plot, image in plots.items():
+        write_whole(plot, image)
+
+
+def render_plots(
+    runs: Sequence[Run], metrics: Mapping[str, Metric], folder: Path, kind: str
+) -> dict[Path, bytes]:
+    plots, taken = {}, set()
     for chart in _all_charts(runs, metrics):
         stem = re.sub(r"[^\w+-]+", "_", chart.name)[-80:]
         while stem.lower() in taken:
             stem += "_"
         taken.add(stem.lower())
-        write_whole(folder / f"{stem}.{kind}", render(chart, kind))
-    return len(taken)
+        plots[folder / f"{stem}.{kind}"] = render(chart, kind)
+    return plots
+
+
+def _is_page(content: bytes) -> bool:
+    return _PAGE_TITLE in content.partition(b"</head>")[0]
+
+
+def _is_plot(content: bytes) -> bool:
+    if content.startswith(b"%PDF"):
+        return all(sign in content for sign in _PDF_SIGNS) and b"/CreationDate" not in content
+    return bool(_PNG_START.match(content))
 
 
 def _all_charts(runs: Sequence[Run], metrics: Mapping[str, Metric]) -> Iterator[charts.Chart]:
