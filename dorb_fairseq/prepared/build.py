@@ -1,7 +1,8 @@
 """Turns streams of examples into a prepared folder, in memory that does not grow with them."""
 
 import random
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -9,10 +10,11 @@ from dorb_fairseq.corpora import Dropped
 from dorb_fairseq.example import Example
 from dorb_fairseq.prepared.encoding import write_split
 from dorb_fairseq.prepared.manifest import Manifest, SplitCounts, write_manifest
+from dorb_fairseq.prepared.own_files import list_files, replace_own_files, require_replaceable
 from dorb_fairseq.prepared.pieces import PieceVocabulary
 from dorb_fairseq.prepared.settings import Settings
 from dorb_fairseq.prepared.spool import Spool, progress, write_spool
-from dorb_fairseq.prepared.staging import require_replaceable, staged_folder
+from dorb_fairseq.prepared.staging import staged_folder
 from dorb_fairseq.prepared.vocabulary import Vocabulary
 from dorb_fairseq.prepared.words import WordVocabulary
 
@@ -25,11 +27,16 @@ def build_folder(
     out: Path,
     settings: Settings,
     overwrite: bool = False,
+    inputs: Sequence[Path] = (),
 ) -> Manifest:
-    """Writes the splits, which must include `train`. Only training inputs are ever filtered."""
+    """Writes the splits, which must include `train`. Only training inputs are ever filtered.
+
+    `inputs` are the files that the splits are read from, which must outlast `overwrite`.
+    """
     langs = (settings.source_lang, settings.target_lang)
     counts = {split: SplitCounts() for split in splits}
-    with staged_folder(out, partial(require_replaceable, overwrite=overwrite)) as folder:
+    check = partial(require_replaceable, overwrite=overwrite, inputs=inputs)
+    with staged_folder(out, check, replace_own_files) as folder:
         # All input is read before the slow steps, small splits first, so bad input fails early.
         spools = {
             name: write_spool(splits[name], folder, name, counts[name], settings.needs_references)
@@ -45,7 +52,9 @@ def build_folder(
         options = {**settings.options, **({"cut_at": settings.max_length} if settings.cuts else {})}
         manifest = Manifest(settings.task, *langs, counts, vocabulary.kind, options)
         write_manifest(folder, manifest)
-        settings.add_files(folder)
+        settings.add_files(folder)  # which may read the manifest
+        manifest = replace(manifest, files=list_files(folder))
+        write_manifest(folder, manifest)
     return manifest
 
 

@@ -41,6 +41,7 @@ class Manifest:
     splits: dict[str, SplitCounts]
     vocabulary: str = "pieces"
     options: dict[str, Any] = field(default_factory=dict)  # to treat a new input as the others were
+    files: list[str] = field(default_factory=list)  # all that `dorb prepare` wrote
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:

@@ -15,7 +15,7 @@ from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import open_bytes
 from dorb_fairseq.prepared.manifest import MANIFEST_FILE, read_manifest
 from dorb_fairseq.prepared.pieces import MODEL_FILE, PieceVocabulary
-from dorb_fairseq.prepared.tokenizer import TOKENIZER_FOLDER
+from dorb_fairseq.prepared.tokenizer import TokenizerVocabulary
 from dorb_fairseq.prepared.vocabulary import dictionary_path
 
 
@@ -49,10 +49,11 @@ def from_data(folder: Path, lang: str | None, embeddings: str) -> Lexicon:
 
     if not folder.is_dir():
         raise DorbError(f"there is no folder {folder}")
-    if lang is None and (folder / MANIFEST_FILE).exists():
-        lang = read_manifest(folder).target_lang
-    if (folder / TOKENIZER_FOLDER).is_dir():
-        raise DorbError(f"{folder} has a pretrained model's vocabulary: pass --checkpoint too")
+    if (folder / MANIFEST_FILE).exists():
+        manifest = read_manifest(folder)
+        if manifest.vocabulary == TokenizerVocabulary.kind:
+            raise DorbError(f"{folder} has a pretrained model's vocabulary: pass --checkpoint too")
+        lang = lang or manifest.target_lang
     lang = lang or data_utils.infer_language_pair(str(folder))[1]
     if lang is None:
         raise DorbError(f"the files in {folder} do not tell the target; pass --target-lang")

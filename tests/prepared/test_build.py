@@ -38,6 +38,7 @@ def test_only_training_inputs_are_filtered(tmp_path, caplog):
         "target_lang": "de",
         "vocabulary": "pieces",
         "options": {},
+        "files": sorted(contents(tmp_path)),
         "splits": {
             "train": {"inputs": 2, "references": 3, "dropped": 4, "dropped_by_reason": reasons}
             | whole,
@@ -88,19 +89,10 @@ def test_a_prepared_folder_is_replaced_only_on_request_and_on_success(tmp_path):
     assert list(tmp_path.iterdir()) == [out]
 
 
-@pytest.mark.parametrize(
-    ("prepared", "name", "message"),
-    [
-        (False, "manifest.json", "is not a prepared folder"),
-        (False, "notes.txt", "is not a prepared folder"),
-        (True, "checkpoint_best.pt", r"also holds checkpoint_best\.pt"),
-    ],
-)
-def test_other_files_are_never_overwritten(tmp_path, prepared, name, message):
-    if prepared:
-        build_folder(SPLITS, tmp_path, SETTINGS)
+@pytest.mark.parametrize("name", ["manifest.json", "notes.txt"])
+def test_a_folder_that_is_not_prepared_is_never_overwritten(tmp_path, name):
     (tmp_path / name).write_text("{}")
-    with pytest.raises(DorbError, match=message):
+    with pytest.raises(DorbError, match="is not a prepared folder"):
         build_folder(SPLITS, tmp_path, SETTINGS, overwrite=True)
     assert (tmp_path / name).read_text() == "{}"
 

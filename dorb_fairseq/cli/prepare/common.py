@@ -28,7 +28,9 @@ def add_format(
     add_split("--valid", required=needs_valid, help="validation data, which also feeds the bandit")
     add_split("--test", help="test data, with or without references")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="folder to create")
-    parser.add_argument("--overwrite", action="store_true", help="replace a prepared --out")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="prepare --out anew, keeping your own files in it"
+    )
     add_vocabulary(parser)
     return parser
 
@@ -79,8 +81,16 @@ def prepare_splits(
     chosen = vocabulary_settings(args, spellings or {})
     options = more.get("options", {}) | chosen.get("options", {})
     settings = Settings(task, *langs, args.vocab_size, **more | chosen | {"options": options})
-    manifest = build_folder(splits, args.out, settings, args.overwrite)
+    manifest = build_folder(splits, args.out, settings, args.overwrite, _inputs(args))
     for split, counts in manifest.splits.items():
         for line in describe(counts, settings.max_length):
             print(f"{split}: {line}")
     print(f"Prepared {args.out} for --task {task}")
+
+
+def _inputs(args: argparse.Namespace) -> list[Path]:
+    """Every path on the command line, but for those that the new folder gets a copy of."""
+    copied = ("sentencepiece_model", "planner")
+    values = [value for name, value in vars(args).items() if name not in ("out", *copied)]
+    flat = chain.from_iterable(value if isinstance(value, list) else [value] for value in values)
+    return [value for value in flat if isinstance(value, Path)]
