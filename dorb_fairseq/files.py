@@ -9,7 +9,7 @@ import os
 import re
 import secrets
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain, pairwise
 from pathlib import Path
@@ -148,6 +148,14 @@ def open_whole(path: Path) -> Iterator[IO[bytes]]:
 def write_whole(path: Path, content: bytes) -> None:
     with open_whole(path) as file:
         file.write(content)
+
+
+def write_generated(contents: Mapping[Path, bytes], writer: str) -> None:
+    """For a script that always writes the same: refuses to replace any file that differs."""
+    for path, content in contents.items():
+        require_own(path, writer, content.startswith)
+    for path, content in contents.items():
+        write_whole(path, content)
 
 
 def remove_drafts(folder: Path) -> None:

@@ -11,7 +11,6 @@ import argparse
 import json
 import random
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,7 @@ from tqdm import tqdm
 
 from dorb_fairseq.corpora.quora import Pair, read_pairs
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.prepared.staging import require_new, staged_folder
 from dorb_fairseq.pretrained import load_pretrained, quiet_transformers
 
 LABELS = ("not_duplicate", "duplicate")
@@ -86,19 +86,15 @@ def evaluate(tokenizer: Any, model: Any, pairs: Sequence[Pair], size: int) -> di
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    out = args.out.resolve()
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise DorbError(f"--out {args.out} exists and is not empty: name a new folder")
-    rng = random.Random(args.seed)
-    pairs, dropped = read_pairs(args.pairs)
-    rng.shuffle(pairs)
-    count = round(args.held_out * len(pairs))
-    held_out, rest = pairs[:count], pairs[count:]
-    if not held_out or len({pair.label for pair in rest}) < 2:
-        raise DorbError(f"{len(pairs)} pairs are too few, or have only one label")
+    with staged_folder(args.out, require_new) as folder:
+        rng = random.Random(args.seed)
+        pairs, dropped = read_pairs(args.pairs)
+        rng.shuffle(pairs)
+        count = round(args.held_out * len(pairs))
+        held_out, rest = pairs[:count], pairs[count:]
+        if not held_out or len({pair.label for pair in rest}) < 2:
+            raise DorbError(f"{len(pairs)} pairs are too few, or have only one label")
 
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{out.name}.partial-", dir=out.parent) as scratch:
         torch.manual_seed(args.seed)
         tokenizer, encoder = load_pretrained("AutoModel", args.model)
         model = add_head(encoder).to(args.device)
@@ -111,12 +107,10 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
             "pairs": {"train": len(rest), "held_out": len(held_out), "dropped": dropped},
             **evaluate(tokenizer, model, held_out, args.batch_size),
         }
-        draft = Path(scratch, "model")
         with quiet_transformers():
-            model.save_pretrained(draft)
-            tokenizer.save_pretrained(draft)
-        (draft / "training.json").write_text(json.dumps(record, indent=2) + "\n")
-        draft.replace(out)
+            model.save_pretrained(folder)
+            tokenizer.save_pretrained(folder)
+        (folder / "training.json").write_text(json.dumps(record, indent=2) + "\n")
     return record
 
 

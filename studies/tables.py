@@ -10,6 +10,7 @@ from typing import Any
 from tabulate import tabulate
 
 from dorb_fairseq.evaluation.tables import round_p_value
+from dorb_fairseq.files import write_whole
 from studies.catalog import STUDIES
 from studies.conduct import Record
 from studies.design import Study
@@ -110,4 +111,4 @@ def _markdown(headings: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(filled(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+    write_whole(PAGE, filled(PAGE.read_text(encoding="utf-8")).encode())

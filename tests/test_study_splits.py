@@ -1,5 +1,8 @@
 import json
 
+import pytest
+
+from dorb_fairseq.errors import DorbError
 from studies import splits
 
 
@@ -16,7 +19,11 @@ def test_no_held_out_story_is_trained_on_and_the_draw_repeats(tmp_path):
     sizes = {name: len(texts) for name, texts in stories.items()}
     assert sizes == {"train": 10, "valid": 300, "test": 500}
     assert len({text for texts in stories.values() for text in texts}) == 810
-    assert drawn(tmp_path / "second") == stories
+    assert drawn(tmp_path / "second") == drawn(tmp_path / "first") == stories
+
+    (source / "new.story").write_text("one more, which changes the draw")
+    with pytest.raises(DorbError, match="first exists and is not empty"):
+        drawn(tmp_path / "first")
 
 
 def test_drawn_questions_stay_with_their_split_and_paragraph(tmp_path):
@@ -35,3 +42,7 @@ def test_drawn_questions_stay_with_their_split_and_paragraph(tmp_path):
         kept = {qa["id"]: each["context"] for each in article["paragraphs"] for qa in each["qas"]}
         assert len(kept) == count
         assert all(id_.startswith(f"{context}-") and split in id_ for id_, context in kept.items())
+
+    (tmp_path / "out/test.json").write_text("mine")
+    with pytest.raises(DorbError, match="did not write it"):
+        splits.draw_questions(tmp_path, tmp_path / "out")

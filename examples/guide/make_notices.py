@@ -1,9 +1,13 @@
 """Writes a generated table of notices, for readers of docs/guide.md who have none at hand."""
 
 import csv
+import io
 import random
 import sys
 from pathlib import Path
+
+from dorb_fairseq import DorbError
+from dorb_fairseq.files import write_generated
 
 PLACES = ["library", "museum", "swimming pool", "town hall", "market", "station", "theatre", "zoo"]
 DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
@@ -20,14 +24,17 @@ DETAILS = [
 
 def main(path: str, count: int = 400) -> None:
     rng = random.Random(1)
-    with Path(path).open("w", encoding="utf-8", newline="") as file:
-        table = csv.writer(file)
-        table.writerow(["notice", "max_words"])
-        for _ in range(count):
-            place, event, day, cause = map(rng.choice, (PLACES, EVENTS, DAYS, CAUSES))
-            news = f"The {place} {event} on {day}. The reason for this is {cause}."
-            table.writerow([" ".join([news, *rng.sample(DETAILS, 2)]), rng.randint(10, 14)])
+    table = csv.writer(text := io.StringIO())
+    table.writerow(["notice", "max_words"])
+    for _ in range(count):
+        place, event, day, cause = map(rng.choice, (PLACES, EVENTS, DAYS, CAUSES))
+        news = f"The {place} {event} on {day}. The reason for this is {cause}."
+        table.writerow([" ".join([news, *rng.sample(DETAILS, 2)]), rng.randint(10, 14)])
+    write_generated({Path(path): text.getvalue().encode()}, "make_notices.py")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    try:
+        main(sys.argv[1])
+    except DorbError as error:
+        sys.exit(str(error))
