@@ -27,21 +27,34 @@ decaying() {
     mle+=(--total-num-update "$2" --max-update "$2")
 }
 
-# stage NAME COMMAND...: runs a command once, with its output in $work/NAME.log.
+# stages.py keeps the records. These results go whenever an earlier stage is redone.
+began=$(date +%Y%m%d-%H%M%S) outdated="decoding.flags scores.txt report"
+stages() {
+    python "$root/examples/stages.py" "$work" "$began" "$@"
+}
+
+# stage NAME COMMAND...: runs a command, with its output in $work/NAME.log, unless it has
+# finished before with the same words, and the files that they name have not changed.
 stage() {
-    local name=$1 started=$SECONDS
+    local name=$1 started=$SECONDS state
     shift
     mkdir -p "$work"
-    if [[ -f $work/$name.done ]]; then
-        [[ $(<"$work/$name.done") == "$*" ]] ||
-            fail "$work/$name was made with other settings; choose another folder"
+    state=$(stages begin "$name" "$outdated" "$@") || exit
+    if [[ $state == done ]]; then
         echo "$name: already done" >&2
         return
     fi
     echo -n "$name: " >&2
     "$@" </dev/null >"$work/$name.log" 2>&1 || fail "failed: $(tail -n 5 "$work/$name.log")"
-    echo "$*" >"$work/$name.done"
+    stages finish "$name" $((SECONDS - started))
     echo "$((SECONDS - started)) s" >&2
+}
+
+# save FILE COMMAND...: writes all that a quick command prints to $work/FILE, or nothing.
+save() {
+    local printed
+    printed=$("${@:2}") || exit
+    stages save "$1" <<<"$printed"
 }
 
 # settle_flags: what every training and every decoding shares.
@@ -90,8 +103,9 @@ start() {
     settle_flags
     train mle --criterion label_smoothed_cross_entropy "${mle[@]}"
     generate mle "$best"
-    printf '%s\n' "${train_flags[@]}" >"$work/model.flags" # for the studies, which go on from here
-    printf '%s\n' "${generate_flags[@]}" >"$work/decoding.flags"
+    save model.flags printf '%s\n' "${train_flags[@]}" # for the studies, which go on from here
+    save decoding.flags printf '%s\n' "${generate_flags[@]}"
+    outdated="scores.txt report"
     row control --criterion label_smoothed_cross_entropy
 }
 
@@ -145,13 +159,13 @@ slides_rows() {
 
 # finish: the table of scores, and the report.
 finish() {
-    local scored=(--data "$work/data" --split test "${scoring[@]}")
-    if ((${#systems[@]})); then
-        dorb compare "${scored[@]}" --baseline "mle=$work/mle.test.log" "${systems[@]}"
-    else
-        dorb score "${scored[@]}" --hyp "$work/mle.test.log"
-    fi >"$work/scores.partial"
-    mv "$work/scores.partial" "$work/scores.txt"
-    cat "$work/scores.txt"
-    ((${#runs[@]} == 0)) || dorb report "${runs[@]}" --out "$work/report.html"
+    local scored=(score --hyp "$work/mle.test.log") table
+    ((${#systems[@]} == 0)) || scored=(compare --baseline "mle=$work/mle.test.log" "${systems[@]}")
+    table=$(dorb "${scored[@]}" --data "$work/data" --split test "${scoring[@]}")
+    echo "$table"
+    save scores.txt echo "$table"
+    ((${#runs[@]})) || return 0
+    outdated=
+    stage report dorb report "${runs[@]}" --out "$work/report.html"
+    cat "$work/report.log"
 }

@@ -1,9 +1,8 @@
-"""Trains, decodes and scores in a recipe's work folder, and never repeats a finished step."""
+"""Trains, decodes and scores in a recipe's work folder, and repeats only what is out of date."""
 
 import json
 import os
 import shlex
-import shutil
 import subprocess
 import sys
 import time
@@ -12,10 +11,11 @@ from typing import IO, Any
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.evaluation.generate_log import read_generate_log
-from dorb_fairseq.files import read_lines, write_whole
+from dorb_fairseq.files import read_lines
 from dorb_fairseq.prepared import read_manifest
+from examples.stages import Stages
 
-START = "mle/checkpoint_best.pt"
+DATA, START = "./data", "mle/checkpoint_best.pt"  # by the slash, a stage knows an input
 # glibc otherwise gives each large tensor back, and pays a page fault for every page of the next.
 _KEEP_MEMORY = {
     "MALLOC_MMAP_MAX_": "0",
@@ -34,23 +34,19 @@ class Workbench:
         self._model = list(read_lines(work / "model.flags"))
         self._decoding = list(read_lines(work / "decoding.flags"))
         self._splits = read_manifest(work / "data").splits
-        (work / self._own).mkdir(parents=True, exist_ok=True)
+        self._stages = Stages(work, time.strftime("%Y%m%d-%H%M%S"), self._own, cwd=work)
 
     def train(self, run: str, flags: str) -> float:
         """Gives the wall time in seconds. An interrupted run starts again, so that is whole."""
-        command = ["fairseq-train", "data", *self._model, "--finetune-from-model", START]
+        command = ["fairseq-train", DATA, *self._model, "--finetune-from-model", START]
         command += ["--save-dir", str(self._own / run), "--no-save-optimizer-state"]
         command += ["--disable-validation", *shlex.split(flags)]
-        if not self._path(f"{run}.train.done").exists():
-            shutil.rmtree(self._path(run), ignore_errors=True)
-            for decoded in (self._work / self._own).glob(f"{run}.*.done"):
-                decoded.unlink()  # an earlier model's outputs
         return self._once(f"{run}.train", command)
 
     def decode(self, run: str, split: str, is_greedy: bool = False) -> str:
         """Gives the file of outputs. The run called `mle` is the starting model."""
         model = START if run == "mle" else str(self._own / run / "checkpoint_last.pt")
-        command = ["fairseq-generate", "data", *self._decoding, "--path", model]
+        command = ["fairseq-generate", DATA, *self._decoding, "--path", model]
         step = f"{run}.{split}" + ".greedy" * is_greedy
         self._once(step, [*command, "--gen-subset", split, *["--beam", "1"] * is_greedy])
         return str(self._own / f"{step}.out")
@@ -67,22 +63,22 @@ class Workbench:
 
     def dorb(self, step: str, arguments: list[str]) -> Any:
         """The JSON that a `dorb` command prints. It is always run anew, so it is never stale."""
-        self._run(step, ["dorb", *arguments, "--data", "data"])
+        command = ["dorb", *arguments, "--data", DATA]
+        self._begin(step, command)
+        self._run(step, command)
         return json.loads(self._path(f"{step}.out").read_bytes())
 
     def _path(self, name: str) -> Path:
         return self._work / self._own / name
 
+    def _begin(self, step: str, command: list[str]) -> bool:
+        return self._stages.begin(step, command, [f"{step}.out", f"{step}.err"])
+
     def _once(self, step: str, command: list[str]) -> float:
-        done = self._path(f"{step}.done")
-        if not done.exists():
-            seconds = self._run(step, command)
-            write_whole(done, json.dumps({"command": command, "seconds": seconds}).encode())
+        if self._begin(step, command):
+            self._stages.finish(step, seconds := self._run(step, command))
             print(f"{step}: {seconds:.0f} s", flush=True)
-        noted = json.loads(done.read_bytes())
-        if noted["command"] != command:
-            raise DorbError(f"{done} was made with other settings; remove it to run that step anew")
-        return noted["seconds"]
+        return self._stages.seconds(step)
 
     def _run(self, step: str, command: list[str]) -> float:
         errors, started = self._path(f"{step}.err"), time.monotonic()

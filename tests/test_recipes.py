@@ -8,9 +8,21 @@ from fairseq import options
 
 from dorb_fairseq import cli
 from dorb_fairseq.criterions import config
+from dorb_fairseq.prepared import read_manifest
 from dorb_fairseq.rewards.loading import BUILT_IN
 from dorb_fairseq.rewards.spec import parse_spec, split_list
 from tests import toy
+
+
+def stand_ins(folder, programs, script):
+    """A PATH on which these programs are a shell script."""
+    (folder / "bin").mkdir()
+    for program in programs.split():
+        (folder / "bin" / program).write_text(f"#!/bin/sh\n{script}\n")
+        (folder / "bin" / program).chmod(0o755)
+    return os.pathsep.join(
+        [str(folder / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]]
+    )
 
 
 def recipe(name, *arguments, **settings):
@@ -39,9 +51,24 @@ def test_the_translation_recipe_runs_from_raw_chinese_to_the_table_and_skips_wha
     assert "report.html" in first.stdout
 
     again = recipe("wmt", corpus, "en", "zh", work, **tiny)
-    assert again.stderr.count("already done") == 5
-    changed = recipe("wmt", corpus, "en", "zh", work, **tiny | {"MLE_UPDATES": "2"})
-    assert (changed.returncode, "other settings" in changed.stderr) == (1, True)
+    assert again.stderr.count("already done") == 6
+    assert (work / "scores.txt").read_text() == table
+
+    for lang, line in (("en", "\nant"), ("zh", "\n蚁。")):
+        with (corpus / f"test.{lang}").open("a", encoding="utf-8") as file:
+            file.write(line)
+    # Training has been seen to work, so here it only has to be asked for, in a clear folder.
+    changed = recipe(
+        "wmt", corpus, "en", "zh", work, PATH=stand_ins(tmp_path, "fairseq-train", "exit 1"), **tiny
+    )
+    assert (changed.returncode, changed.stderr.count("already done")) == (1, 0)
+    assert read_manifest(work / "data").splits["test"].inputs == 3
+    assert not {"mle", "scores.txt", "report.html", "decoding.flags"} & {
+        p.name for p in work.iterdir()
+    }
+    (earlier,) = (work / "earlier").iterdir()
+    assert (earlier / "scores.txt").read_text() == table
+    assert (earlier / "mle/checkpoint_best.pt").exists()
 
 
 def test_a_failed_stage_shows_its_cause(tmp_path):
@@ -50,7 +77,7 @@ def test_a_failed_stage_shows_its_cause(tmp_path):
     failed = recipe("webnlg", tmp_path, tmp_path / "work", REWARDS="bleu")
     assert failed.returncode == 1
     assert ".xml, line 1: broken XML" in failed.stderr
-    assert not (tmp_path / "work" / "data.done").exists()
+    assert not (tmp_path / "work" / "data").exists()
 
 
 DORB_ROWS = "alternate random sm hm"
@@ -66,17 +93,13 @@ ROWS = {
 
 def commands_of(name, folder, **settings):
     """Runs a recipe with programs that only note their arguments."""
-    (programs := folder / "bin").mkdir()
-    for program in ("dorb", "fairseq-train", "fairseq-generate", "fairseq-interactive", "python"):
-        (programs / program).write_text(
-            f'#!/bin/sh\n(printf "%s\\t" {program} "$@"; echo) >>"{folder}/noted"\n'
-        )
-        (programs / program).chmod(0o755)
+    programs = "dorb fairseq-train fairseq-generate fairseq-interactive python"
+    note = f'(printf "%s\\t" "${{0##*/}}" "$@"; echo) >>"{folder}/noted"'
+    path = stand_ins(folder, programs, note)
     for split in ("train", "dev", "valid", "test"):
         for lang in ("en", "de"):
             (folder / f"{split}.{lang}").touch()
     arguments = {"wmt": [folder, "en", "de"], "captioning": [folder / "test.en", folder]}
-    path = f"{programs}{os.pathsep}{os.environ['PATH']}"
     done = recipe(name, *arguments.get(name, [folder]), folder / "work", PATH=path, **settings)
     lines = (folder / "noted").read_text().splitlines()
     return done, [line.removesuffix("\t").split("\t") for line in lines]

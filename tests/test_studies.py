@@ -62,6 +62,7 @@ class Programs:
         if program == "fairseq-train":
             run = folder / given["--save-dir"]
             run.mkdir()  # so an interrupted run must have been cleared away
+            (run / "checkpoint_last.pt").write_text(f"{command} at step {len(self.steps)}")
             step = (run.name, "train")
             if "dorb" in arguments:
                 chances = {"good": 0.9, "bad": 0.1}
@@ -139,20 +140,28 @@ def test_a_study_that_chooses_defaults_never_decodes_the_test_set(programs, work
     assert {step for _, step in programs.steps} == {"train", "valid"}
 
 
-def test_a_run_made_with_other_settings_is_not_reused(programs, work):
-    bench = workbench.Workbench(work, "toy")
-    bench.train("run", STUDY.training_flags(STUDY.methods[0], 1e-5, seed=1))
-    with pytest.raises(DorbError, match="other settings"):
-        bench.train("run", replace(STUDY, updates=5).training_flags(STUDY.methods[0], 1e-5, seed=1))
+@pytest.mark.parametrize("change", ["flag", "start", "data", "decoding", "nothing"])
+def test_a_change_redoes_the_step_that_reads_it_and_those_after(programs, work, change):
+    name, start = "control-1e-05-1", work / workbench.START
+    start.parent.mkdir()
+    start.write_text("one model")
 
-
-def test_a_run_that_is_trained_anew_is_decoded_anew(programs, work):
-    bench, name = workbench.Workbench(work, "toy"), "control-1e-05-1"
-    for flags in ("--lr 1", "--lr 2"):
+    def steps(flags):
+        bench, before = workbench.Workbench(work, "toy"), len(programs.steps)
         bench.train(name, flags)
         bench.decode(name, "valid")
-        (work / f"studies/toy/{name}.train.done").unlink()
-    assert programs.steps == [(name, "train"), (name, "valid")] * 2
+        return [step for _, step in programs.steps[before:]]
+
+    assert steps("--lr 1") == ["train", "valid"]
+    changed = {
+        "start": start,
+        "data": work / "data/dict.de.txt",
+        "decoding": work / "decoding.flags",
+    }
+    if change in changed:
+        changed[change].write_text("--other")
+    expected = {"decoding": ["valid"], "nothing": []}.get(change, ["train", "valid"])
+    assert steps("--lr 2" if change == "flag" else "--lr 1") == expected
 
 
 def test_a_program_runs_in_the_work_folder_and_its_failure_is_reported(work):

@@ -27,7 +27,6 @@ flags+=(--criterion apdc --rewards bleu --finetune-from-model "$checkpoint" --sa
 flags+=(--optimizer adam --adam-betas '(0.9,0.98)' --lr 1e-5 --clip-norm 1 --label-smoothing 0.1)
 flags+=(--batch-size 64 --max-update 2000 --bandit-round 50 --log-format simple)
 flags+=(--save-interval-updates 200 --keep-interval-updates 1 --no-epoch-checkpoints)
-flags+=(--best-checkpoint-metric reward_mean --maximize-best-checkpoint-metric)
 # Only this backend can skip a batch that runs out of memory.
 flags+=(--ddp-backend legacy_ddp)
 

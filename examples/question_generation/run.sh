@@ -47,7 +47,7 @@ stage data dorb prepare squad "${data[@]}" --valid "$corpus"/dev* --vocabulary w
     --spacy-model "${SPACY_MODEL:-en_core_web_sm}" --out "$work/data" --overwrite
 start
 if wanted shuffled; then # a floor: the same model, asked about the wrong words
-    python "$root/examples/question_generation/shuffle_answers.py" "$work/data" >"$work/shuffled.txt"
+    save shuffled.txt python "$root/examples/question_generation/shuffle_answers.py" "$work/data"
     stage shuffled.test fairseq-interactive "$work/data" --user-dir dorb_fairseq "${task[@]}" \
         --path "$best" --beam "${BEAM:-5}" "${decoding[@]}" --input "$work/shuffled.txt" \
         --buffer-size 1024 --batch-size 64

@@ -47,7 +47,7 @@ stage data dorb prepare cnndm "${data[@]}" "${test[@]}" --vocabulary words --out
     --overwrite
 start
 if wanted lead; then # a floor that needs no model
-    python "$root/examples/summarization/lead.py" "${test[@]}" >"$work/lead.test.log"
+    save lead.test.log python "$root/examples/summarization/lead.py" "${test[@]}"
     systems+=(--system "lead=$work/lead.test.log")
 fi
 slides_rows "$REWARD" "${methods[@]}"

@@ -1,0 +1,140 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from dorb_fairseq.cli import main
+from dorb_fairseq.errors import DorbError
+from examples.stages import Stages
+
+TRAIN = "fairseq-train corpus/train --task webnlg --save-dir work/run"
+FILES = ("corpus/train/a.xml", "corpus/notes", "webnlg/a.xml", "own.py", "judge/weights", "serve")
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in (*FILES, "work/notes"):
+        write(name, "one")
+
+
+def write(name, text):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(text)
+
+
+def train(command=TRAIN, finishes=True, work="work", **options):
+    """The number of times that this run has been trained on, or None if it was done."""
+    stages, steps = Stages(Path(work), "now"), Path(work, "run/steps")
+    words = [word.replace("~", " ") for word in command.split()]
+    if not stages.begin("run", words, ["run.log"], resumes=True, **options):
+        return None
+    write(f"{work}/run.log", "log")
+    write(steps, (steps.read_text() if steps.exists() else "") + "x")
+    if finishes:
+        stages.finish("run", 1)
+    return len(steps.read_text())
+
+
+@pytest.mark.parametrize(
+    ("flags", "inputs"),
+    [
+        ("", []),
+        ("--rewards bleu,own.py:short:most=3", ["own.py"]),
+        ("--rewards=qpp:model=judge:device=cpu", ["judge/weights"]),
+        ("--hf-model judge --tensorboard-logdir ./webnlg", ["judge/weights"]),
+        ("--rewards command:run='sh~serve':name=judge", ["serve"]),
+        ("--images .", FILES),
+    ],
+)
+def test_a_stage_is_redone_for_the_files_that_it_names_and_no_others(flags, inputs):
+    assert train(f"{TRAIN} {flags}") == 1
+    redone = set()
+    for name in (*FILES, "work/notes"):
+        before = Path(name).stat()
+        write(name, "two")  # of the same size and, next, the same date
+        os.utime(name, ns=(before.st_atime_ns, before.st_mtime_ns))
+        redone |= {name} if train(f"{TRAIN} {flags}") == 1 else set()
+    assert redone == {"corpus/train/a.xml", *inputs}
+
+
+def test_moved_or_touched_files_are_the_same_files():
+    train()
+    Path("corpus").rename("moved")
+    Path("work").rename("elsewhere")
+    Path("moved/train/a.xml").touch()
+    write("moved/train/.DS_Store", "")
+    command = TRAIN.replace("corpus", "moved").replace("work", "./elsewhere")
+    assert train(command, work="elsewhere") is None
+
+
+def test_notes_in_a_prepared_folder_are_no_input():
+    write("a.csv", "source,target\na,b\n")
+    prepare = "prepare table --train a.csv --valid a.csv --vocabulary words --out d --overwrite"
+    main(prepare.split())
+    train(f"{TRAIN} --data ./d")
+    write("d/notes.md", "mine")
+    assert train(f"{TRAIN} --data ./d") is None
+    write("a.csv", "source,target\na,c\n")
+    main(prepare.split())
+    assert train(f"{TRAIN} --data ./d") == 1
+
+
+def test_training_resumes_only_with_the_same_inputs_and_no_run_is_lost():
+    assert [train(finishes=False), train(finishes=False)] == [1, 2]
+    write("work/run/notes", "mine")
+    write("corpus/train/b.xml", "more")
+    assert [train(), train(), train(f"{TRAIN} --lr 1")] == [1, None, 1]
+    kept = {str(path): path.read_text() for path in Path().glob("work/earlier/now/*/*")}
+    assert kept == {
+        "work/earlier/now/run/steps": "xx",
+        "work/earlier/now/run/notes": "mine",
+        "work/earlier/now/run.1/steps": "x",
+    }
+
+
+def test_a_stage_whose_output_is_gone_is_not_done():
+    train()
+    Path("work/run/steps").unlink()
+    assert train() == 1
+
+
+def test_old_scores_go_as_soon_as_a_stage_is_redone():
+    train()
+    Stages(Path("work"), "now").save("scores.txt", b"30")
+    train(outdates=["scores.txt"])
+    assert Path("work/scores.txt").exists()
+    train(f"{TRAIN} --lr 1", finishes=False, outdates=["scores.txt"])
+    assert [str(path) for path in Path().rglob("scores.txt")] == ["work/earlier/now/scores.txt"]
+
+
+@pytest.mark.parametrize("name", ["run.log", "run/config.json", "scores.txt"])
+def test_what_no_stage_wrote_stays_where_it_is(name):
+    def recipe():
+        train()
+        Stages(Path("work"), "now").save("scores.txt", b"30")
+
+    write(f"work/{name}", "mine")
+    with pytest.raises(DorbError, match="no stage wrote it"):
+        recipe()
+    assert Path("work", name).read_text() == "mine"
+
+
+def test_an_input_is_never_set_aside():
+    train()
+    with pytest.raises(DorbError, match="is an input of the stage run"):
+        train(f"{TRAIN} --finetune-from-model work/run/steps")
+
+
+@pytest.mark.parametrize(
+    ("done", "corpus_is_newer", "steps"),
+    [(TRAIN, False, None), (TRAIN, True, 1), ("other", False, 1), ("", False, 3), ("", True, 1)],
+)
+def test_the_folders_of_the_first_release_go_on(done, corpus_is_newer, steps):
+    for name, text in {"data.done": "", "run.log": "", "run/steps": "xx"}.items():
+        write(f"work/{name}", text)
+    if done:
+        write("work/run.done", f"{done}\n")
+    for path in Path("work").iterdir() if corpus_is_newer else ():
+        os.utime(path, (0, 0))
+    assert train() == steps
