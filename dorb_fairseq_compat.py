@@ -121,6 +121,37 @@ def _allow_half_precision_anywhere(fairseq: Any) -> None:
     fairseq.options.parse_args_and_arch = parse_for_this_machine
 
 
+def _unscale_amp_gradients_once(fairseq: Any) -> None:
+    """`--amp` unscales one optimizer object and steps another, so torch unscales them again."""
+
+    def step(self: Any) -> None:
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+
+    fairseq.optim.AMPOptimizer.step = step
+
+
+def _average_each_weight_once(fairseq: Any) -> None:
+    """`--store-ema` decays a tied weight once for each of its names, and fails on integers."""
+    from types import SimpleNamespace
+
+    from fairseq.models.ema import EMA
+
+    step, restore = EMA._step_internal, EMA.restore
+
+    def step_distinct(self: Any, model: Any, updates: int | None = None) -> None:
+        named = model.state_dict(keep_vars=True).items()
+        distinct = {id(x): (name, x) for name, x in named if hasattr(x, "is_floating_point")}
+        weights = {name: x.detach() for name, x in distinct.values() if x.is_floating_point()}
+        step(self, SimpleNamespace(state_dict=lambda: weights), updates)
+
+    def restore_whole(self: Any, weights: Any, build_fp32_params: bool = False) -> None:
+        # Given no version number, a Transformer takes itself for an old one and drops a layer norm.
+        restore(self, self.model.state_dict() | weights, build_fp32_params)
+
+    EMA._step_internal, EMA.restore = step_distinct, restore_whole
+
+
 def _give_mbart_task_its_args(fairseq: Any) -> None:
     """The mBART task still reads `args`, which its base class has renamed `cfg`."""
     from functools import cached_property
@@ -192,6 +223,8 @@ def _load_fairseq(run: Callable[[], None]) -> None:
         _configure_pytorch_ddp,
         _resume_legacy_ddp_after_errors,
         _allow_half_precision_anywhere,
+        _unscale_amp_gradients_once,
+        _average_each_weight_once,
         _give_mbart_task_its_args,
         _broadcast_objects_with_torch,
         _read_local_rank,
@@ -199,6 +232,34 @@ def _load_fairseq(run: Callable[[], None]) -> None:
         _find_plugin_by_import,
     ):
         fix(sys.modules["fairseq"])
+
+
+def _start_ema_from_loaded_weights(trainer: Any) -> None:
+    """From a checkpoint that has no EMA, `--store-ema` reads weights that it has just deleted."""
+    load = trainer.load_checkpoint
+
+    def load_then_average(self: Any, *args: Any, **kwargs: Any) -> Any:
+        flags = self.cfg.ema
+        if not flags.store_ema:
+            return load(self, *args, **kwargs)
+        flags.store_ema = False
+        try:
+            extra_state = load(self, *args, **kwargs)
+        finally:
+            flags.store_ema = True
+        self._build_ema()  # a copy of the model as it now is
+        if "ema" in (extra_state or {}):
+            self.ema.restore(extra_state["ema"])
+            if flags.ema_fp32:
+                self.ema.build_fp32_params(extra_state.get("ema_fp32_params"))
+        return extra_state
+
+    trainer.load_checkpoint = load_then_average
+
+
+def _load_trainer(run: Callable[[], None]) -> None:
+    run()
+    _start_ema_from_loaded_weights(sys.modules["fairseq.trainer"].Trainer)
 
 
 def _load_hydra_train(run: Callable[[], None]) -> None:
@@ -227,6 +288,7 @@ def _load_hydra_plugins(run: Callable[[], None]) -> None:
 
 _LOADERS = {
     "fairseq": _load_fairseq,
+    "fairseq.trainer": _load_trainer,
     "fairseq_cli.hydra_train": _load_hydra_train,
     "hydra.conf": _run_with_hashable_dataclasses,
     "hydra.core.plugins": _load_hydra_plugins,
