@@ -16,6 +16,7 @@ from fairseq.dataclass.configs import DistributedTrainingConfig
 from hydra.core.plugins import Plugins
 from omegaconf import OmegaConf
 
+from dorb_fairseq.errors import DorbError
 from tests import toy
 
 
@@ -47,7 +48,7 @@ def test_checkpoints_load_but_arbitrary_objects_still_do_not(tmp_path):
     assert (loaded["args"].a, loaded["counts"].tolist(), loaded["bleu"]) == (1, [0, 1, 2], 2)
 
     torch.save({"model": Path("anything")}, tmp_path / "other.pt")
-    with pytest.raises(Exception, match="Weights only load failed"):
+    with pytest.raises(DorbError, match=r"holds a pathlib.*Path, which torch refuses"):
         checkpoint_utils.load_checkpoint_to_cpu(str(tmp_path / "other.pt"))
 
 

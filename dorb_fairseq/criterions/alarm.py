@@ -18,6 +18,7 @@ from contextlib import contextmanager, suppress
 import torch.distributed as dist
 
 from dorb_fairseq.criterions import ranks
+from dorb_fairseq.criterions.exits import needs_traceback
 from dorb_fairseq.rewards.process import end_programs
 
 logger = logging.getLogger(__name__)
@@ -80,7 +81,8 @@ def on_error(kind: type[Exception] = Exception) -> Iterator[None]:
             failure += f" with {type(error).__name__}: {error}"
             with suppress(RuntimeError):
                 if not _watcher.store.check(["failure"]):  # or else this error follows from that
-                    logger.exception("rank %d failed", ranks.rank())
+                    if needs_traceback(error):
+                        logger.exception("rank %d failed", ranks.rank())
                     _watcher.store.compare_set("failure", "", failure)
             _watcher.join()
         raise

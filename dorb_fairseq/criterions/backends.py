@@ -1,0 +1,41 @@
+"""Refuses the ways of spreading a model over processes under which RL would go wrong."""
+
+from typing import Any
+
+from fairseq.criterions import CRITERION_REGISTRY
+from fairseq.distributed import utils as distributed_utils
+from omegaconf import OmegaConf
+
+from dorb_fairseq.criterions.criterion import PolicyGradientCriterion
+from dorb_fairseq.criterions.patching import Method, around
+from dorb_fairseq.errors import DorbError
+
+_SPLITS_MODEL = "sampling needs the whole model in each process"
+_LETS_MODELS_DRIFT = "each process has other weights, so no score would be the saved model's"
+
+
+@around(distributed_utils, "is_master")
+def _check_before_building(is_master: Method, flags: Any) -> bool:
+    """This is fairseq's first call with the whole config at hand, before it builds any model."""
+    if OmegaConf.is_config(flags):
+        _check(flags._get_root())
+    return is_master(flags)
+
+
+def _check(cfg: Any) -> None:
+    criterion = OmegaConf.select(cfg, "criterion._name")
+    if not issubclass(CRITERION_REGISTRY.get(criterion, object), PolicyGradientCriterion):
+        return
+    processes = cfg.distributed_training
+    backend, has_several = str(processes.ddp_backend), processes.distributed_world_size > 1
+    has_experts = bool(getattr(cfg.model, "base_layers", 0))
+    for name, is_set, reason in (
+        ("--ddp-backend fully_sharded", backend == "fully_sharded", _SPLITS_MODEL),
+        ("--model-parallel-size", cfg.common.model_parallel_size > 1, _SPLITS_MODEL),
+        ("--pipeline-model-parallel", processes.pipeline_model_parallel, _SPLITS_MODEL),
+        ("--base-layers", has_several and has_experts, _SPLITS_MODEL),
+        ("--ddp-backend slowmo", has_several and backend == "slowmo", _LETS_MODELS_DRIFT),
+        ("--use-bmuf", has_several and cfg.optimization.use_bmuf, _LETS_MODELS_DRIFT),
+    ):
+        if is_set:
+            raise DorbError(f"--criterion {criterion} cannot train with {name}: {reason}")
