@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,7 +14,7 @@ from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import open_bytes
 from dorb_fairseq.prepared.manifest import MANIFEST_FILE, read_manifest
 from dorb_fairseq.prepared.pieces import MODEL_FILE, PieceVocabulary
-from dorb_fairseq.prepared.tokenizer import TokenizerVocabulary
+from dorb_fairseq.prepared.tokenizer import TOKENIZER_FOLDER, TokenizerVocabulary
 from dorb_fairseq.prepared.vocabulary import dictionary_path
 
 
@@ -52,19 +51,21 @@ def from_data(folder: Path, lang: str | None, embeddings: str) -> Lexicon:
     if (folder / MANIFEST_FILE).exists():
         manifest = read_manifest(folder)
         if manifest.vocabulary == TokenizerVocabulary.kind:
-            raise DorbError(f"{folder} has a pretrained model's vocabulary: pass --checkpoint too")
+            symbols = _readable_symbols(
+                TokenizerVocabulary(str(folder.absolute() / TOKENIZER_FOLDER))
+            )
+            return Lexicon(symbols, [1] * len(symbols), _read_embeddings(embeddings, symbols))
         lang = lang or manifest.target_lang
     lang = lang or data_utils.infer_language_pair(str(folder))[1]
-    if lang is None:
-        raise DorbError(f"the files in {folder} do not tell the target; pass --target-lang")
-    path = dictionary_path(folder, lang)
+    path = dictionary_path(folder, lang) if lang else _joint_dictionary(folder)
     try:
         dictionary = Dictionary.load(str(path))
     except FileNotFoundError as error:
         raise DorbError(f"there is no dictionary {path}") from error
     except Exception as error:  # fairseq raises a bare one for bad encoding
         raise DorbError(f"{path} is not a fairseq dictionary: {error}") from error
-    return _lexicon(dictionary, _read_embeddings(embeddings, dictionary.symbols), folder)
+    table = _read_embeddings(embeddings, dictionary.symbols)
+    return Lexicon(dictionary.symbols, dictionary.count, table, _encoder(folder))
 
 
 def from_checkpoint(path: Path, folder: Path | None, embeddings: str | None) -> Lexicon:
@@ -82,20 +83,35 @@ def from_checkpoint(path: Path, folder: Path | None, embeddings: str | None) -> 
     except Exception as error:  # torch, pickle and each task have errors of their own
         advice = "" if folder else "; if its data has moved, pass --data"
         raise DorbError(f"cannot load {path}: {error}{advice}") from error
-    dictionary = task.target_dictionary
+    dictionary, vocabulary = task.target_dictionary, getattr(task, "vocabulary", None)
+    is_pretrained = isinstance(vocabulary, TokenizerVocabulary)
+    symbols = _readable_symbols(task.vocabulary) if is_pretrained else dictionary.symbols
     if embeddings is None:
         table = decoder_embeddings(model, len(dictionary))
     else:
-        table = _read_embeddings(embeddings, dictionary.symbols)
-    return _lexicon(dictionary, table, folder or getattr(task, "folder", None))
+        table = _read_embeddings(embeddings, symbols)
+    return Lexicon(
+        symbols, dictionary.count, table, _encoder(folder or getattr(task, "folder", None))
+    )
+
+
+def _joint_dictionary(folder: Path) -> Path:
+    paths = sorted(folder.glob("dict.*.txt"))
+    if len({path.read_bytes() for path in paths}) != 1:
+        raise DorbError(f"the files in {folder} do not tell the target; pass --target-lang")
+    return paths[0]
+
+
+def _readable_symbols(vocabulary: TokenizerVocabulary) -> list[str]:
+    """As training looks them up: `▁boy` for BART's `Ġboy`."""
+    return list(map(vocabulary.readable, vocabulary.symbols))
 
 
 def _read_embeddings(source: str, symbols: Sequence[str]) -> Tensor:
     return torch.from_numpy(load_embeddings(source, symbols))
 
 
-def _lexicon(dictionary: Any, embeddings: Tensor, folder: Path | None) -> Lexicon:
-    encode = None
+def _encoder(folder: Path | None) -> Callable[[str], str] | None:
     if folder and (folder / MODEL_FILE).is_file():
-        encode = PieceVocabulary.load(folder / MODEL_FILE).encode
-    return Lexicon(dictionary.symbols, dictionary.count, embeddings, encode)
+        return PieceVocabulary.load(folder / MODEL_FILE).encode
+    return None

@@ -5,7 +5,7 @@ import torch
 
 from dorb_fairseq.cli import main
 from dorb_fairseq.prepared.pieces import PieceVocabulary
-from tests import toy
+from tests import tiny_seq2seq, toy
 
 VECTORS = "cat 1 0\ndog 3 4\nant 0 1\n"
 
@@ -60,13 +60,21 @@ def test_the_prior_is_the_one_that_training_uses(copy_data, fine_tune, vectors, 
 
 
 def test_plain_words_are_found_among_pieces(tmp_path, vectors, prior):
-    PieceVocabulary.train(["cat dog hen"] * 5, 300, []).save(tmp_path, ["en"])
-    flags = f"--data {tmp_path} --target-lang en --embeddings {vectors}"
+    PieceVocabulary.train(["cat dog hen"] * 5, 300, []).save(tmp_path, ["de", "en"])
+    flags = f"--data {tmp_path} --embeddings {vectors}"
     text, shares = prior(f"cat hen dogg {flags}")
     assert set(shares) == {"▁cat", "▁dog"}
     assert "▁hen has no vector, so it keeps all of its prior" in text
     assert "'dogg' is 2 pieces, each with its own prior: ▁dog g" in text
     assert "of the text" not in text  # every count is 1
+
+
+def test_a_pretrained_vocabulary_needs_no_checkpoint(tmp_path, vectors, prior):
+    (table := tmp_path / "a.csv").write_text("source,target\ncat,dog\n")
+    flags = f"--hf-tokenizer {tiny_seq2seq.save('t5', tmp_path / 't5')} --out {tmp_path}/d"
+    assert main(f"prepare table --train {table} --valid {table} {flags}".split()) == 0
+    _, shares = prior(f"cat --data {tmp_path}/d --embeddings {vectors} --temperature 0.5 --top 99")
+    assert shares["▁cat"] / shares["▁dog"] == pytest.approx(math.exp(2 - 1.2), rel=1e-2)
 
 
 @pytest.mark.parametrize(
