@@ -12,6 +12,9 @@ from dorb_fairseq.errors import DorbError
 if TYPE_CHECKING:
     from dorb_fairseq.evaluation.metrics import Measurement
 
+# WebNLG is missing, as each of its releases has other rules.
+_PROTOCOL_OF_TASK = {"captioning": "coco", "question_generation": "squad", "summarization": "cnndm"}
+
 
 def add_parser(commands: Any) -> None:
     parser = add_command(commands, "score", "score a file of outputs as papers do")
@@ -67,13 +70,17 @@ def measure_files(paths: Sequence[Path], args: argparse.Namespace) -> dict[str, 
 
     if bool(args.data) != bool(args.split):
         raise DorbError("--data and --split go together, as in --data DIR --split test")
+    protocol = args.protocol
     if args.data:
         examples = read_split(args.data, args.split)
-        lang = args.lang or read_manifest(args.data).target_lang
+        manifest = read_manifest(args.data)
+        lang = args.lang or manifest.target_lang
+        if not (args.metrics or protocol) and language_of(lang) == "en":
+            protocol = _PROTOCOL_OF_TASK.get(manifest.task)
     else:
         lang = args.lang or "en"
         examples = read_reference_files(args.ref, language_of(lang))
-    metrics = Metrics(args.metrics, args.protocol, lang, learned=args.learned)
+    metrics = Metrics(args.metrics, protocol, lang, learned=args.learned)
     if args.subset is None:
         return metrics.measure(*read_runs(paths, examples))
     chosen = metrics.subsets(examples).get(args.subset)

@@ -305,3 +305,11 @@ def test_results_find_a_tables_inputs_only_by_ids_that_name_one(dorb):
     flags = "--hyp hyp.json --data d --split valid --metrics rouge_l"
     assert dorb(flags, hyp_json=results((7, "it rains"))) == {"rouge_l": 100}
     assert "the id of 2 inputs" in dorb(flags, status=1, hyp_json=results((8, "x")))
+
+
+def test_a_prepared_folder_brings_its_tasks_protocol(dorb):
+    Path("a.jsonl").write_text('{"article": "Dogs ran.", "highlights": "Dogs running. It rains."}')
+    prepare = "prepare cnndm --train a.jsonl --valid a.jsonl --out d --vocabulary words"
+    assert main(prepare.split()) == 0
+    scores = dorb("--hyp hyp --data d --split valid", hyp="It rains. Dog runs.")
+    assert scores == pytest.approx({"rouge_1": 100, "rouge_2": 200 / 3, "rouge_lsum": 100})
