@@ -66,6 +66,14 @@ def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
         raise DorbError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
 
 
+def read_start(path: Path) -> bytes:
+    """Enough to tell a format by. Empty for a pipe, which can be read only once."""
+    if not path.is_file():
+        return b""
+    with open_bytes(path) as file:
+        return file.read(MAX_LINE_LENGTH).removeprefix(codecs.BOM_UTF8).lstrip()
+
+
 def read_lines(path: Path, allow_cr: bool = False) -> Iterator[str]:
     """Streams a UTF-8 file's lines without their ends.
 

@@ -83,6 +83,17 @@ def read_captions(
         )
 
 
+def marked_splits(paths: Sequence[Path]) -> set[str]:
+    """The splits that Karpathy's files put images in. Empty if any image has none."""
+    splits = set()
+    for path in paths:
+        for entry in _read_entries(path):
+            if isinstance(entry, Dropped) or not (split := _split_of(entry, path)):
+                return set()
+            splits.add(split)
+    return splits
+
+
 def _read_entries(path: Path) -> Iterator[Entry | Dropped]:
     if path.is_dir():
         raise DorbError(f"{path} is a folder: give the file of captions, and images as --images")

@@ -9,7 +9,7 @@ from dorb_fairseq.corpora import Dropped
 from dorb_fairseq.corpora.cnndm_formats import Story, read_json_lines, read_line_files, read_story
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
-from dorb_fairseq.files import content_suffix, find_files, read_lines
+from dorb_fairseq.files import content_suffix, find_files, read_lines, read_start
 from dorb_fairseq.text.sentences import split_sentences, with_full_stop
 
 logger = logging.getLogger(__name__)
@@ -58,13 +58,13 @@ def _read_stories(paths: Sequence[Path]) -> Iterator[Story]:
     for path in remaining:
         if _holds_stories(path):
             yield from map(read_story, find_files(path, ".story"))
-        elif content_suffix(path) in _JSON_LINES:
+        elif _is_json_lines(path):
             yield from read_json_lines(path)
         elif len(paths) == 1:
             yield from read_line_files([path])
         else:
             second = next(remaining, path)
-            if second == path or _holds_stories(second) or content_suffix(second) in _JSON_LINES:
+            if second == path or _holds_stories(second) or _is_json_lines(second):
                 raise DorbError(
                     f"{path} has no file of summaries: give line files as ARTICLES SUMMARIES pairs"
                 )
@@ -72,7 +72,15 @@ def _read_stories(paths: Sequence[Path]) -> Iterator[Story]:
 
 
 def _holds_stories(path: Path) -> bool:
-    return path.is_dir() or content_suffix(path) == ".story"
+    if path.is_dir() or content_suffix(path) == ".story":
+        return True
+    return not _is_json_lines(path) and b"@highlight" in map(
+        bytes.strip, read_start(path).lower().splitlines()
+    )
+
+
+def _is_json_lines(path: Path) -> bool:
+    return content_suffix(path) in _JSON_LINES or read_start(path).startswith(b'{"')
 
 
 def _listed_files(paths: Sequence[Path], urls: Path) -> list[Path]:

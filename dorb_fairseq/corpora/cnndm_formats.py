@@ -17,6 +17,7 @@ from dorb_fairseq.text.sentences import SENTENCE_MARK, split_sentences
 logger = logging.getLogger(__name__)
 
 _SENTENCE_BREAK = re.compile(rf"{SENTENCE_MARK.pattern}|\n")
+_ENOUGH_TO_BE_SURE = 10  # stories, that summaries twice as long as their articles are the articles
 
 
 class Story(NamedTuple):
@@ -70,19 +71,20 @@ def read_json_lines(path: Path) -> Iterator[Story]:
 
 def read_line_files(paths: Sequence[Path]) -> Iterator[Story]:
     """A file of articles and, if there is a second, their summaries."""
-    surplus = 0  # the characters that the articles have over the summaries
+    number = articles = summaries = 0  # of lines, and of characters
     for number, pair in enumerate(read_parallel(paths, "source", "target"), 1):
         assert isinstance(pair, Example)
         summary = "".join(pair.references)
-        if number == 1 and pair.source.startswith('{"'):
-            raise DorbError(f"{paths[0]} looks like JSON Lines: end its name with .jsonl")
-        if pair.source.lower() == "@highlight":
-            raise DorbError(f"{paths[0]} looks like a story: end its name with .story")
-        surplus += len(pair.source) - len(summary)
+        if (number == 1 and pair.source.startswith('{"')) or pair.source.lower() == "@highlight":
+            raise DorbError(f"{paths[0]} holds a story or JSON, which cannot come through a pipe")
+        articles, summaries = articles + len(pair.source), summaries + len(summary)
         name = f"line {number} of {' and '.join(map(str, paths))}"
         yield Story(name, [pair.source], _split_summary(summary) if len(paths) > 1 else None)
-    if surplus < 0:
-        logger.warning("%s holds less text than %s: give the articles first", *paths)
+    if summaries > articles:
+        problem = f"{paths[0]} holds less text than {paths[1]}: give the articles first"
+        if number >= _ENOUGH_TO_BE_SURE and summaries > 2 * articles:
+            raise DorbError(problem)
+        logger.warning(problem)
 
 
 def _split_summary(text: str) -> list[str]:

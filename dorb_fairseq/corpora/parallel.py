@@ -11,26 +11,30 @@ from dorb_fairseq.corpora.wmt_sgml import read_sgml
 from dorb_fairseq.corpora.wmt_xml import read_wmt_xml
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
-from dorb_fairseq.files import content_suffix, read_lines
+from dorb_fairseq.files import content_suffix, read_lines, read_start
 
 logger = logging.getLogger(__name__)
+
+_XML_START = re.compile(rb"(<\?xml[^>]*>\s*)?<dataset[\s>]")
+_SGML_STARTS = (b"<srcset ", b"<refset ")
 
 
 def read_parallel(
     paths: Sequence[Path], source_lang: str, target_lang: str
 ) -> Iterator[Example | Dropped]:
     """Reads `SOURCE TARGET` pairs and XML files in order. A lone source has no references."""
-    groups = _group(paths)
+    groups = _group(paths, source_lang, target_lang)
     for source, targets in groups.items():
         _refuse_swapped(source, "source", target_lang)
         for target in targets:
             _refuse_swapped(target, "target", source_lang)
     for first, targets in groups.items():
-        if content_suffix(first) == ".xml":
+        if _is_xml(first):
             yield from read_wmt_xml(first, source_lang, target_lang)
             continue
         files = [first, *targets]
-        if len(paths) > 2:  # `source ref1 ref2 ref3` is an easy slip, and reads as two pairs
+        # `source ref1 ref2 ref3` is an easy slip, and reads as two pairs.
+        if len(paths) > 2 and not _is_named(first, source_lang):
             logger.warning("source %s, target %s", first, " and ".join(map(str, targets)))
         align = _align_by_id if all(map(_is_sgml, files)) else _align_by_position
         for sources, *references in align(files):
@@ -39,32 +43,42 @@ def read_parallel(
             yield Example("".join(sources), [text for texts in references for text in texts])
 
 
-def _group(paths: Sequence[Path]) -> dict[Path, list[Path]]:
+def _group(paths: Sequence[Path], source_lang: str, target_lang: str) -> dict[Path, list[Path]]:
     """Maps each source to its targets: naming a source again adds a reference."""
     groups: dict[Path, list[Path]] = {}
     remaining = iter(paths)
     for first in remaining:
-        targets = groups.setdefault(first, [])
-        if content_suffix(first) == ".xml" or len(paths) == 1:
+        if _is_xml(first) or len(paths) == 1:
+            groups.setdefault(first, [])
             continue
-        target = next(remaining, None)
-        if target is None or target == first or content_suffix(target) == ".xml":
+        second = next(remaining, None)
+        if second is None or second == first or _is_xml(second):
             raise DorbError(f"{first} has no target file: give the files as SOURCE TARGET pairs")
-        targets.append(target)
+        # A shell pattern such as `train.*` lists `de` before `en`, whatever the direction.
+        if _is_named(first, target_lang) and _is_named(second, source_lang):
+            first, second = second, first
+        groups.setdefault(first, []).append(second)
     return groups
 
 
 def _refuse_swapped(path: Path, role: str, other_lang: str) -> None:
-    """A shell pattern such as `train.*` lists `de` before `en`, whatever the direction."""
-    if re.search(rf"[._]{other_lang}(\.(sgml?|txt|gz|xz|bz2))*$", path.name.lower()):
+    if _is_named(path, other_lang):
         raise DorbError(
             f"{path} is given as a {role} but is named as {other_lang} text: "
             "give the files as SOURCE TARGET pairs"
         )
 
 
+def _is_named(path: Path, lang: str) -> bool:
+    return bool(re.search(rf"[._]{lang}(\.(sgml?|txt|gz|xz|bz2))*$", path.name.lower()))
+
+
+def _is_xml(path: Path) -> bool:
+    return content_suffix(path) == ".xml" or bool(_XML_START.match(read_start(path)))
+
+
 def _is_sgml(path: Path) -> bool:
-    return content_suffix(path) in (".sgm", ".sgml")
+    return content_suffix(path) in (".sgm", ".sgml") or read_start(path).startswith(_SGML_STARTS)
 
 
 def _align_by_id(files: Sequence[Path]) -> Iterator[Sequence[list[str]]]:
@@ -103,5 +117,5 @@ def _read_rows(path: Path) -> Iterator[list[str]]:
         return
     for number, text in enumerate(map(str.strip, read_lines(path))):
         if number == 0 and text.startswith(("<?xml", "<dataset", "<srcset", "<refset")):
-            raise DorbError(f"{path} looks like WMT XML or SGML: end its name with .xml or .sgm")
+            raise DorbError(f"{path} holds markup, and is not a file of WMT XML or SGML")
         yield [text] if text else []

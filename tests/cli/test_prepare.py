@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from dorb_fairseq.prepared import read_examples
+from dorb_fairseq.cli import main
+from dorb_fairseq.prepared import read_examples, read_manifest
+from tests import captioned
 
 DORB = Path(sys.executable).with_name("dorb")
 PARALLEL = "prepare parallel --source-lang en --target-lang DE --out out"
@@ -72,3 +74,26 @@ def test_being_terminated_leaves_nothing():
         process.send_signal(signal.SIGTERM)
         assert process.wait() == 130
     assert set(Path().iterdir()) == before
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("karpathy.json", {"train": 3, "valid": 1, "test": 2}),
+        ("karpathy.json --valid karpathy.json", {"train": 3, "valid": 1}),
+        ("list.txt --train-list two --valid-list one", {"train": 2, "valid": 1}),
+        ("list.txt --valid-list one", "--valid-list needs --valid, or else --train-list"),
+        ("list.txt", "--valid is required"),
+    ],
+)
+def test_a_corpus_whose_splits_are_marked_or_listed_is_named_once(flags, expected, capsys):
+    captioned.write_karpathy(Path("karpathy.json"), ["train"] * 3 + ["val"] + ["test"] * 2)
+    captioned.write_arrays(Path("arrays"), 6)
+    Path("list.txt").write_text("".join(f"{100 + n}.jpg#0\tA dog\n" for n in range(3)))
+    Path("two").write_text("100\n101")
+    Path("one").write_text("102")
+    main(f"prepare captions --features arrays --vocabulary words --out d --train {flags}".split())
+    if isinstance(expected, str):
+        assert expected in capsys.readouterr().err
+    else:
+        assert {name: n.inputs for name, n in read_manifest(Path("d")).splits.items()} == expected

@@ -67,6 +67,14 @@ def test_articles_alone_have_no_references(tmp_path):
     assert list(read_cnndm(paths)) == [Example("A.", []), Example("B.", [])]
 
 
+def test_stories_and_json_lines_are_told_by_their_content(tmp_path):
+    files = {"a.txt": '{"article": "A.", "highlights": "B."}', "b.txt": "C.\r\n@highlight\r\nD."}
+    assert list(read_cnndm(write(tmp_path, files))) == [
+        Example("A.", ["B."]),
+        Example("C.", ["D."]),
+    ]
+
+
 def test_swapped_line_files_are_reported(tmp_path, caplog):
     articles, summaries = write(tmp_path, {"article": "A long text.", "abstract": "Short."})
     list(read_cnndm([articles, summaries]))
@@ -122,11 +130,10 @@ def test_a_url_list_that_does_not_fit_is_refused(tmp_path, name, urls, message):
         ({"a.jsonl": "\n"}, r"a\.jsonl is empty"),
         ({"a.json": "[\n]"}, r"a\.json, line 1 is not a JSON object"),
         ({"a.src": "a\nb", "a.tgt": "a"}, "differ in length"),
-        ({"a.target": "a", "a.source": "a"}, "given as a source"),
+        ({"a.target": "a", "b.txt": "a"}, "given as a source"),
+        ({"a": "Short.\n" * 10, "b": "A much longer text.\n" * 10}, "give the articles first"),
         ({"a.src": "a", "b.story": STORY}, r"a\.src has no file of summaries"),
         ({"b.story": STORY, "a.src": "a"}, r"a\.src has no file of summaries"),
-        ({"a.txt": '{"article": "a"}'}, r"end its name with \.jsonl"),
-        ({"a.txt": STORY}, r"end its name with \.story"),
         ({"a.tar.xz": ""}, "unpack it"),
     ],
 )

@@ -55,6 +55,20 @@ def test_pairs_follow_each_other_and_a_repeated_source_adds_references(read):
     assert read(files, names) == [("a", ["A"]), ("b", ["B", "BB"]), ("c", ["C"])]
 
 
+def test_names_that_tell_the_languages_settle_the_order(read, caplog):
+    files = {"a.de": "eins", "a.en": "one", "b.en": "two", "b.de": "zwei"}
+    assert read(files) == [("one", ["eins"]), ("two", ["zwei"])]
+    assert not caplog.messages
+    read({"a.en": "one", "ref1": "1", "ref2": "2", "ref3": "3"})
+    assert [message.count("/ref") for message in caplog.messages] == [2]
+
+
+def test_markup_is_read_as_such_whatever_its_name(read):
+    xml = "<?xml version='1.0'?>\n" + dataset(side("src", "en", s1="a") + side("ref", "de", s1="b"))
+    files = {"a": xml, "b.en": "<srcset id='x'>\n" + sgml(("x", "one")), "b.de": "eins"}
+    assert read(files) == [("a", ["b"]), ("one", ["eins"])]
+
+
 def test_a_lone_source_has_no_references(read):
     assert read({"a.en": "a\nb\n"}) == [("a", []), ("b", [])]
 
@@ -95,7 +109,7 @@ def test_wmt_xml_keeps_every_reference_of_its_direction(read):
     [
         ({"a.en": "1\n2\n3\n", "a.de": "1\n2\n"}, r"a\.en has 3 lines, .*a\.de has 2 lines"),
         ({"a.en": "1\n", "a.de": "1\n\n3\n"}, r"a\.en has 1 lines, .*a\.de has 3 lines"),
-        ({"a.de": "1", "a.en": "1"}, r"a\.de is given as a source but is named as de"),
+        ({"a.de": "1", "b.txt": "1"}, r"a\.de is given as a source but is named as de"),
         ({"a.en": "1", "b.en": "1"}, r"b\.en is given as a target but is named as en"),
         ({"a.en": "1", "a.de": "1", "b.en": "1"}, r"b\.en has no target file"),
         (
@@ -105,7 +119,7 @@ def test_wmt_xml_keeps_every_reference_of_its_direction(read):
         ({"s.sgm": sgml(("x", "1"), ("x", "1"))}, r"s\.sgm repeats a segment id"),
         ({"s.sgm": "\n<seg id=1>a\n<seg id=2>b</seg>"}, r"s\.sgm, line 2: a <seg> needs"),
         ({"s.sgm": "plain text"}, r"s\.sgm holds no <seg>"),
-        ({"s.txt": "<srcset setid='a'>\n<doc docid='x'>"}, r"s\.txt looks like WMT"),
+        ({"s.txt": "<?xml version='1.0'?>\n<tmx>"}, r"s\.txt holds markup"),
         ({"a.xml": dataset(side("src", "de", s1="a"))}, "no document from en to de"),
         ({"a.xml": dataset("")}, r"a\.xml, line 2: the <doc> has no <src>"),
         ({"a.xml": dataset(side("src", "en", s1="a", t1="b"))}, "needs an id of its own"),

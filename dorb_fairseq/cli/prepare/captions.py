@@ -18,6 +18,7 @@ def add_parser(formats: Any) -> None:
         formats,
         "captions",
         "Karpathy JSON, COCO annotations or Flickr's caption list, for --task captioning",
+        needs_valid=False,
     )
     add_lang(parser)
     add_lists(parser, "list", "keep only the images of --{} that this file names, one a line")
@@ -43,13 +44,16 @@ def add_parser(formats: Any) -> None:
 
 def _run(args: argparse.Namespace) -> None:
     from dorb_fairseq.corpora.bottom_up import read_features
-    from dorb_fairseq.corpora.captions import read_captions
+    from dorb_fairseq.corpora.captions import marked_splits, read_captions
     from dorb_fairseq.prepared.captions import list_images, plain_caption
     from dorb_fairseq.prepared.features import write_features
 
     chosen, encoder = lists(args, "list"), _encoder_settings(args)
     paths = args.images or args.features
-    require_paths(paths)
+    require_paths([*paths, *args.train])
+    if not (args.valid or chosen["train"]):
+        for split in marked_splits(args.train):
+            setattr(args, split, vars(args)[split] or args.train)
 
     def add_features(folder: Path) -> None:
         images = list_images(folder)

@@ -15,6 +15,7 @@ def add_parser(formats: Any) -> None:
         formats,
         "cnndm",
         "story folders, pairs of line files or JSON Lines, for --task summarization",
+        needs_valid=False,
     )
     add_lang(parser)
     add_lists(parser, "urls", "keep only the stories of --{} that this official list names")

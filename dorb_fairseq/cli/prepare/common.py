@@ -42,9 +42,13 @@ def add_lists(parser: argparse.ArgumentParser, kind: str, help: str) -> None:
 
 
 def lists(args: argparse.Namespace, kind: str) -> dict[str, Path | None]:
+    """Each split's list. Where --train has one, another without files chooses from the same."""
     chosen = {split: vars(args)[f"{split}_{kind}"] for split in SPLITS}
-    if chosen["test"] and not args.test:
-        raise DorbError(f"--test-{kind} needs --test, the files to choose from")
+    for split in ("valid", "test"):
+        if chosen[split] and not vars(args)[split]:
+            if not chosen["train"]:  # training would take that split's inputs too
+                raise DorbError(f"--{split}-{kind} needs --{split}, or else --train-{kind}")
+            setattr(args, split, args.train)
     return chosen
 
 
@@ -52,6 +56,8 @@ def prepare(
     args: argparse.Namespace, read: Reader, task: str, langs: tuple[str, str], **more: Any
 ) -> None:
     """Builds the folder and prints its counts. `more` are further `Settings`."""
+    if not args.valid:
+        raise DorbError("--valid is required, since nothing tells which part of --train is for it")
     splits = {split: read(paths, split) for split, paths in split_paths(args).items()}
     prepare_splits(args, splits, task, langs, **more)
 

@@ -11,7 +11,9 @@ from dorb_fairseq.pretrained import portable_name
 
 
 def add_parser(formats: Any) -> None:
-    parser = add_format(formats, "squad", "SQuAD 1.1 or 2.0 JSON, for --task question_generation")
+    parser = add_format(
+        formats, "squad", "SQuAD 1.1 or 2.0 JSON, for --task question_generation", needs_valid=False
+    )
     add_lang(parser)
     add_lists(parser, "articles", "keep only the articles of --{} that this file lists by title")
     add_count(parser, "--max-words", DEFAULT_MAX_WORDS, "words kept around an answer")
