@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.extras import import_extra
 
 HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")  # `model` or `owner/model`
 
@@ -18,6 +19,10 @@ _KINDS = {
     "AutoModelForSequenceClassification": "a trained text classifier",
 }
 _SHOWN_CHARACTERS = 300
+# On a GPU, transformers would download kernels and swap them in for torch's layers. Those for eval
+# mode, in which we take the policy gradient, need have no backward pass. A model's config can
+# name an attention kernel too.
+_NO_KERNELS = {"use_kernels": False, "attn_implementation": None}
 
 
 def load_pretrained(
@@ -35,11 +40,11 @@ def load_pretrained(
     return tokenizer, model
 
 
-def load_tokenizer(name: str) -> Any:
+def load_tokenizer(name: str, **options: Any) -> Any:
     transformers = import_transformers(name)
     with quiet_transformers(), _explained(f"the tokenizer of {name} did not load"):
         tokenizer = transformers.AutoTokenizer.from_pretrained(
-            _locate(name, "tokenizer_config.json"), trust_remote_code=False
+            _locate(name, "tokenizer_config.json"), trust_remote_code=False, **options
         )
     # Without its files, transformers makes up a tokenizer to which every word is unknown.
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
@@ -58,13 +63,7 @@ def load_image_model(name: str) -> tuple[Any, Any]:
 
 
 def import_transformers(name: str) -> Any:
-    try:
-        import transformers
-    except ImportError as error:
-        raise DorbError(
-            f"the model {name} needs the hf extra: pip install 'dorb-fairseq[hf]'"
-        ) from error
-    return transformers
+    return import_extra("transformers", f"the model {name}")
 
 
 def load_model(auto_class: str, name: str, kind: str | None = None, **kwargs: Any) -> Any:
@@ -80,7 +79,7 @@ def load_model(auto_class: str, name: str, kind: str | None = None, **kwargs: An
             if type(config) not in loader._model_mapping:
                 raise DorbError(f"{name} is not {kind}: its type is {config.model_type}")
             model, report = loader.from_pretrained(
-                source, trust_remote_code=False, output_loading_info=True, **kwargs
+                source, trust_remote_code=False, output_loading_info=True, **_NO_KERNELS, **kwargs
             )
         # A bare encoder's pooler is often left out, and feeds only a classifier.
         spare = ("pooler.",) if auto_class == "AutoModel" else ()

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.extras import LIBRARIES
 from dorb_fairseq.models.hf import lora
 from dorb_fairseq.models.hf.blueprint import FINGERPRINT, Blueprint
 from dorb_fairseq.prepared.staging import staged_folder
@@ -20,7 +21,7 @@ _CARD = """\
 ---
 library_name: transformers
 ---
-Fine-tuned with dorb_fairseq. It needs transformers 5 or later.
+Fine-tuned with dorb_fairseq. It needs transformers {oldest} or later.
 
 ```python
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
@@ -103,4 +104,4 @@ def _card(blueprint: Blueprint) -> str:
         "".join(["\nInputs spell the task's markers in plain text:\n\n", *rows]) if rows else ""
     )
     prefix = f"{blueprint.prefix} " if blueprint.prefix else ""
-    return _CARD.format(prefix=prefix, markers=markers)
+    return _CARD.format(prefix=prefix, markers=markers, oldest=LIBRARIES["transformers"][1])

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.extras import import_extra
 from dorb_fairseq.rewards.spec import split_list
 
 Weights = dict[str, Tensor]
@@ -16,10 +17,7 @@ _DOWN, _UP, _BASE = ".lora_A.default.weight", ".lora_B.default.weight", ".base_l
 
 def add_adapters(network: Any, rank: int, alpha: int, modules: str | None) -> None:
     """In place. All other weights are frozen."""
-    try:
-        import peft
-    except ImportError as error:
-        raise DorbError("--lora-rank needs peft: pip install 'dorb-fairseq[lora]'") from error
+    peft = import_extra("peft", "--lora-rank")
     linear = {
         name.rpartition(".")[2]
         for name, layer in network.named_modules()
