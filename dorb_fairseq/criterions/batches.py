@@ -1,12 +1,15 @@
 """Reads any task's batches: as a policy to sample from, and as text to reward."""
 
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
 import torch
+from fairseq.data.audio.speech_to_text_dataset import SpeechToTextDataset
 from torch import Tensor
 
+from dorb_fairseq.criterions import speech  # noqa: F401
 from dorb_fairseq.criterions.config import ScstConfig
 from dorb_fairseq.criterions.detokenizer import UNKNOWN, build_detokenizer, printed_pieces
 from dorb_fairseq.criterions.spelling import Spelling
@@ -17,6 +20,8 @@ from dorb_fairseq.example import Example
 from dorb_fairseq.tasks.dataset import Batch
 from dorb_fairseq.text.scripts import UNKNOWN_IN_REFERENCE
 
+logger = logging.getLogger(__name__)
+
 
 class BatchReader:
     def __init__(self, cfg: ScstConfig, task: Any, bpe_cfg: Any, tokenizer_cfg: Any) -> None:
@@ -24,18 +29,15 @@ class BatchReader:
         self.dictionary = task.target_dictionary
         self._task_flags = task.args if task.cfg is None else task.cfg  # older tasks have `args`
         if getattr(self._task_flags, "left_pad_target", False) in (True, "True"):
-            raise DorbError("sampling needs targets padded on the right; drop --left-pad-target")
+            logger.info("--left-pad-target is turned off: sampling pads targets on the right")
+            self._task_flags.left_pad_target = False  # no data has been loaded yet
         self.lang = cfg.reward_lang or getattr(self._task_flags, "target_lang", None) or "en"
         self.has_references: bool = getattr(task, "has_references", True)
         self._bpe = task.build_bpe(bpe_cfg)
         self._tokenizer = task.build_tokenizer(tokenizer_cfg)
         self.detokenize = build_detokenizer(self.dictionary, self._bpe, self._tokenizer, self.lang)
 
-        # As mBART and the multilingual tasks spell them.
-        tags = {
-            form.format(lang) for lang in getattr(task, "langs", ()) for form in ("[{}]", "__{}__")
-        }
-        self._tags = tags
+        self._tags = tags = _language_tags(task)
         controls = [self.dictionary.index(tag) for tag in tags if tag in self.dictionary]
         controls += getattr(task, "opening_tokens", ())
         self._controls = torch.tensor([self.dictionary.bos(), *controls])
@@ -72,11 +74,11 @@ class BatchReader:
         """Our own tasks supply raw text and every reference. Stock data is decoded."""
         if "examples" in batch:
             return batch["examples"]
-        sources = self._read_sources(batch["net_input"]["src_tokens"])
-        return [
-            Example(source, [reference])
-            for source, reference in zip(sources, self._references(batch["target"]), strict=True)
-        ]
+        references = self._references(batch["target"])
+        sources = [""] * len(references)
+        if not _is_speech(batch):
+            sources = self._read_sources(batch["net_input"]["src_tokens"])
+        return [Example(x, [y]) for x, y in zip(sources, references, strict=True)]
 
     def pieces(self, tokens: Tensor) -> list[str]:
         """Rows of target tokens as space-separated pieces."""
@@ -126,7 +128,8 @@ class BatchReader:
         lengths = (batch["target"] != self.dictionary.pad()).sum(1)
         if limit := getattr(self._task, "max_output_length", None):
             return torch.full_like(lengths, limit)
-        lengths = lengths.maximum(batch["net_input"]["src_lengths"])
+        if not _is_speech(batch):
+            lengths = lengths.maximum(batch["net_input"]["src_lengths"])
         return (self._cfg.sample_max_len_a * lengths + self._cfg.sample_max_len_b).long()
 
     def _references(self, tokens: Tensor) -> list[str]:
@@ -140,3 +143,14 @@ class BatchReader:
         lang = getattr(self._task_flags, "source_lang", None) or self.lang
         detokenizer = build_detokenizer(dictionary, self._bpe, self._tokenizer, lang)
         return detokenizer.for_tokens(printed_pieces(dictionary, self._tags))
+
+
+def _is_speech(batch: Batch) -> bool:
+    """Its sources are frames: they spell no text, and are far more than an output's tokens."""
+    return batch["net_input"]["src_tokens"].is_floating_point()
+
+
+def _language_tags(task: Any) -> set[str]:
+    """As mBART, the multilingual tasks and the speech task spell them."""
+    tags = {form.format(lang) for lang in getattr(task, "langs", ()) for form in ("[{}]", "__{}__")}
+    return tags | set(filter(SpeechToTextDataset.is_lang_tag, task.target_dictionary.symbols))

@@ -5,16 +5,19 @@ import re
 from argparse import Namespace
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from fairseq.data import Dictionary, data_utils, encoders
+from fairseq.data import Dictionary, encoders
+from fairseq.data.encoders.gpt2_bpe import GPT2BPE, GPT2BPEConfig
 from fairseq.data.encoders.sentencepiece_bpe import SentencepieceBPE
 from fairseq.data.encoders.space_tokenizer import SpaceTokenizer
 from torch import Tensor
 
+from dorb_fairseq.criterions import piece_styles
+from dorb_fairseq.criterions.piece_styles import SENTENCEPIECE, SUBWORD_NMT, Counts, Style
 from dorb_fairseq.criterions.spelling import Spelling
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.prepared.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -22,27 +25,9 @@ UNKNOWN = "<unk>"
 
 Step = Callable[[str], str]
 
-_MOSES_ESCAPES = re.compile(r"&(apos|quot|#91|#93|#124);|@-@")
 _BYTE_PIECES = re.compile(r"(?:<0x[0-9A-F]{2}>)+")
-
-
-class _Style(NamedTuple):
-    name: str
-    marker: str  # matches a piece of this style
-    min_share: float  # of the dictionary, or of the text it was counted on
-    joiner: str | None  # fairseq's name for how to join pieces, if the dictionary is enough
-
-
-_SENTENCEPIECE = _Style("SentencePiece", r"▁", 0.01, "sentencepiece")
-_SUBWORD_NMT = _Style("subword-nmt", r".@@$", 1e-9, "subword_nmt")
-_STYLES = [
-    _SENTENCEPIECE,
-    _SUBWORD_NMT,
-    _Style("numeric ids, such as GPT-2 BPE's", r"^[0-9]+$", 0.9, None),
-    _Style("byte-level BPE", r"^Ġ", 0.05, None),
-    _Style("WordPiece", r"^##.", 0.05, None),
-    _Style("end-of-word BPE", r"</w>$", 0.05, None),
-]
+_UNMISTAKABLE = (SENTENCEPIECE, SUBWORD_NMT)  # whole words could look like the other styles
+_BEYOND_DOUBT = 0.01  # a share of marked pieces that outweighs the user's own --bpe
 
 
 @dataclass(frozen=True)
@@ -75,45 +60,59 @@ class Detokenizer:
 
 
 def build_detokenizer(dictionary: Dictionary, bpe: Any, tokenizer: Any, lang: str) -> Detokenizer:
-    """Honours fairseq's `bpe` and `tokenizer`.
+    """Honours a prepared folder's vocabulary, and fairseq's `bpe` and `tokenizer`.
 
-    Where they are None it reads the dictionary, and refuses what that cannot settle.
+    Only where they are None does it read the dictionary, and refuse what that cannot settle.
     """
+    if isinstance(bpe, Vocabulary):
+        return Detokenizer([bpe.decode], concatenates=False)
     symbols = real_symbols(dictionary)
-    style = next((s for s in _STYLES if _share(symbols, s.marker) >= s.min_share), None)
+    style = piece_styles.find_style(symbols)
     steps: list[Step] = []
     if bpe is not None:
-        if style is not None and style.joiner and not _joins(bpe, symbols, style):
-            raise DorbError(f"--bpe does not join the dictionary's {style.name} pieces")
+        if style:
+            _check_bpe(bpe, symbols, style)
         steps.append(bpe.decode)
-    elif style is not None and style.joiner:
+    elif style and (style in _UNMISTAKABLE or not isinstance(tokenizer, SpaceTokenizer)):
+        steps.append(_joiner(style, symbols))
+    if any(map(_BYTE_PIECES.fullmatch, symbols)):
+        steps.append(_decode_byte_pieces)
+
+    is_of_words = style is SUBWORD_NMT or (bpe is None and (style is None or style.is_of_words))
+    if tokenizer is None and is_of_words and piece_styles.is_tokenised(symbols):
+        logger.info("the dictionary is of tokenised text; rewards see it detokenised by Moses")
+        tokenizer = encoders.build_tokenizer(
+            Namespace(tokenizer="moses", source_lang=lang, target_lang=lang)
+        )
+    if tokenizer is not None:
+        steps.append(tokenizer.decode)
+    concatenates = style is SENTENCEPIECE if bpe is None else type(bpe) is SentencepieceBPE
+    return Detokenizer(steps, concatenates)
+
+
+def _joiner(style: Style, symbols: Counts) -> Step:
+    if style.join:
         logger.info("the dictionary holds %s pieces; rewards see them joined", style.name)
-        steps.append(partial(data_utils.post_process, symbol=style.joiner))
-    elif style is not None and not isinstance(tokenizer, SpaceTokenizer):
+        return style.join
+    if not piece_styles.are_gpt2_ids(symbols):
         raise DorbError(
             f"the dictionary holds {style.name}, which rewards cannot read: pass the --bpe that "
             "made the data (such as --bpe gpt2), or --tokenizer space if these are whole words"
         )
-    if any(map(_BYTE_PIECES.fullmatch, symbols)):
-        steps.append(_decode_byte_pieces)
-
-    is_of_words = style is _SUBWORD_NMT or (style is None and bpe is None)
-    if tokenizer is None and is_of_words:
-        tokenizer = _guess_tokenizer(symbols, lang)
-    if tokenizer is not None:
-        steps.append(tokenizer.decode)
-    concatenates = style is _SENTENCEPIECE if bpe is None else type(bpe) is SentencepieceBPE
-    return Detokenizer(steps, concatenates)
+    logger.info("the dictionary holds GPT-2's ids; rewards see them as under --bpe gpt2")
+    try:
+        return GPT2BPE(GPT2BPEConfig()).decode
+    except OSError as error:
+        raise DorbError(
+            "the dictionary holds GPT-2's ids, and fairseq could not download their table: "
+            "pass --bpe gpt2 --gpt2-encoder-json FILE --gpt2-vocab-bpe FILE"
+        ) from error
 
 
-def _guess_tokenizer(symbols: dict[str, int], lang: str) -> Any:
-    if not any(map(_MOSES_ESCAPES.match, symbols)):
-        logger.warning("if the data was tokenised with Moses, pass --tokenizer moses to undo it")
-        return None
-    logger.info("the dictionary holds Moses escapes; rewards see Moses-detokenised text")
-    return encoders.build_tokenizer(
-        Namespace(tokenizer="moses", source_lang=lang, target_lang=lang)
-    )
+def _check_bpe(bpe: Any, symbols: Counts, style: Style) -> None:
+    is_certain = style in _UNMISTAKABLE and style.share(symbols) >= _BEYOND_DOUBT
+    if is_certain and not _joins(bpe, symbols, style):
+        raise DorbError(f"--bpe does not join the dictionary's {style.name} pieces")
 
 
 def real_symbols(dictionary: Dictionary) -> dict[str, int]:
@@ -130,12 +129,7 @@ def printed_pieces(dictionary: Dictionary, tags: Collection[str]) -> list[str]:
     return ["" if s in silent else s if s in real else UNKNOWN for s in dictionary.symbols]
 
 
-def _share(symbols: dict[str, int], marker: str) -> float:
-    counts = [count for symbol, count in symbols.items() if re.search(marker, symbol)]
-    return max(len(counts) / max(len(symbols), 1), sum(counts) / max(sum(symbols.values()), 1))
-
-
-def _joins(bpe: Any, symbols: dict[str, int], style: _Style) -> bool:
+def _joins(bpe: Any, symbols: Counts, style: Style) -> bool:
     piece = next(symbol for symbol in symbols if re.search(style.marker, symbol))
     try:
         return not re.search("▁|@@", bpe.decode(f"{piece} {piece}"))

@@ -2,14 +2,18 @@
 
 import io
 import json
+from types import SimpleNamespace
 
 import pytest
 import sentencepiece
 import torch
+from fairseq.data import Dictionary
 from fairseq.data.encoders.gpt2_bpe_utils import bytes_to_unicode, get_encoder
 from sacremoses import MosesTokenizer
 from subword_nmt import apply_bpe, learn_bpe
 
+from dorb_fairseq.cli import main
+from dorb_fairseq.criterions.detokenizer import build_detokenizer
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.rewards import Example, load_reward
 from tests import toy
@@ -85,9 +89,13 @@ def test_subword_nmt_and_moses(tmp_path, flags):
     assert_reads_real_text(tmp_path, subword_nmt_pieces(tmp_path), flags.format(tmp_path))
 
 
-def test_moses_by_flag_where_the_dictionary_does_not_show_it(tmp_path):
-    reader, batch = reader_and_batch(tmp_path, ["Ja , gu@@ t ."], "--tokenizer moses")
-    assert decode(reader, batch["target"]) == ["Ja, gut."]
+@pytest.mark.parametrize(
+    ("pieces", "flag", "text"),
+    [("Ja, gu@@ t , so", "moses", "Ja, gut, so"), ("Ja , gu@@ t .", "space", "Ja , gut .")],
+)
+def test_the_tokenizer_flag_overrules_the_dictionary(tmp_path, pieces, flag, text):
+    reader, batch = reader_and_batch(tmp_path, [pieces], f"--tokenizer {flag}")
+    assert decode(reader, batch["target"]) == [text]
 
 
 def test_gpt2(tmp_path):
@@ -97,12 +105,72 @@ def test_gpt2(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("pieces", "style"),
-    [("464 3290 13", "numeric ids"), ("The Ġdog Ġran", "byte-level"), ("dog ##s", "WordPiece")],
+    ("pieces", "text"),
+    [
+        ("Ja , gu@@ t .", "Ja, gut."),
+        ("Ja , Dr. Gut !", "Ja, Dr. Gut!"),
+        ("Ja, gu@@ t@@ , so .", "Ja, gut, so ."),  # not tokenised, so its space is its own
+        ("The Ġdog Ġ@@ Ġin ĠK Ã¶ ln .", "The dog @@ in Köln."),
+        ("dog ##s , cat ##s a@@", "dogs, cats a@@"),
+        ("do gs</w> ,</w> cats</w>", "dogs, cats"),
+    ],
 )
-def test_pieces_that_cannot_be_joined_are_refused(tmp_path, pieces, style):
-    with pytest.raises(DorbError, match=f"holds {style}.*pass the --bpe"):
-        reader_and_batch(tmp_path, [pieces])
+def test_the_dictionary_shows_how_to_join_its_pieces(tmp_path, caplog, pieces, text):
+    reader, batch = reader_and_batch(tmp_path, [pieces])
+    assert decode(reader, batch["target"]) == [text]
+    assert not [r for r in caplog.records if r.levelname == "WARNING" and "dorb" in r.name]
+
+
+def test_a_stray_marker_does_not_overrule_the_bpe_flag():
+    letters = " ".join(map(chr, range(0x4E00, 0x4F00)))
+    bpe = SimpleNamespace(decode=lambda pieces: pieces.replace(" ", ""))
+    dictionary = Dictionary()
+    dictionary.encode_line(f"{letters} a@@")
+    assert build_detokenizer(dictionary, bpe, None, "en")("丁 a@@ 七") == "丁a@@七"
+
+
+def test_gpt2s_own_ids_need_no_flag(tmp_path, monkeypatch):
+    def fetch(url):
+        (path := tmp_path / url.rpartition("/")[2]).read_bytes()
+        return path
+
+    monkeypatch.setattr("fairseq.file_utils.cached_path", fetch)
+    with pytest.raises(DorbError, match="could not download their table"):
+        reader_and_batch(tmp_path / "offline", ["262 3290 13"])
+    (tmp_path / "encoder.json").write_text(json.dumps({"Ġthe": 262, "Ġdog": 3290, ".": 13}))
+    (tmp_path / "vocab.bpe").write_text("#version\n")
+    reader, batch = reader_and_batch(tmp_path, ["262 3290 13"])
+    assert decode(reader, batch["target"]) == ["the dog."]
+
+
+def test_other_numeric_ids_are_refused(tmp_path):
+    with pytest.raises(DorbError, match=r"holds numeric ids.*pass the --bpe"):
+        reader_and_batch(tmp_path, ["464 3290 13"])
+
+
+@pytest.mark.parametrize("vocabulary", ["words", "pieces --vocab-size 300"])
+def test_a_prepared_folders_vocabulary_is_never_second_guessed(tmp_path, vocabulary):
+    text = "see a@@ b@@ c@@ , ##d Ġe"
+    (table := tmp_path / "rows.jsonl").write_text(json.dumps({"source": text, "target": text}))
+    preparing = f"--train {table} --valid {table} --out {tmp_path}/data --vocabulary {vocabulary}"
+    assert main(f"prepare table {preparing}".split()) == 0
+    flags = f"--task text_to_text {toy.TRANSFORMER} --criterion scst"
+    _, criterion, batch = toy.build(tmp_path / "data", flags)
+    assert criterion.reader.texts(batch["target"], batch["examples"]) == [text]
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        "--left-pad-target",
+        "--task translation_multi_simple_epoch --lang-pairs en-de --left-pad-target True",
+    ],
+)
+def test_targets_are_padded_on_the_right_whatever_the_flag(copy_data, task):
+    _, criterion, batch = toy.build(copy_data, f"{toy.TRANSFORMER} {task} --criterion scst")
+    is_padding = batch["target"] == criterion.padding_idx
+    assert is_padding[:, -1].any()
+    assert not is_padding[:, 0].any()
 
 
 def test_numbers_can_be_declared_words(tmp_path):
