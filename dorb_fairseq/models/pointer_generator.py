@@ -7,7 +7,7 @@ from fairseq.data import Dictionary
 from fairseq.models import register_model
 from torch import Tensor, nn
 
-from dorb_fairseq.errors import DorbError
+from dorb_fairseq.decoding.penalty import with_decoder_penalty
 from dorb_fairseq.models.attention import AdditiveAttention
 from dorb_fairseq.models.base import RecurrentModel, check_copying_model, register_preset
 from dorb_fairseq.models.config import PointerGeneratorConfig
@@ -22,11 +22,9 @@ class PointerGenerator(RecurrentModel):
     @classmethod
     def build_model(cls, cfg: PointerGeneratorConfig, task: Any) -> "PointerGenerator":
         check_copying_model(PointerGeneratorConfig, cfg, task)
-        if cfg.coverage_weight and not hasattr(task, "manifest"):  # our tasks add it to the loss
-            raise DorbError(
-                "the coverage loss needs a task over a folder from `dorb prepare`: "
-                "use one, or pass --coverage-weight 0"
-            )
+        if not hasattr(task, "manifest"):  # our own tasks add the coverage loss themselves
+            build = task.build_criterion
+            task.build_criterion = lambda flags: with_decoder_penalty(build(flags))
         dictionary = task.target_dictionary
         embed = WordEmbedding(dictionary, cfg.embed_dim)
         lstm = BiLstm(cfg.embed_dim, cfg.encoder_hidden_size, cfg.encoder_layers, cfg.dropout)

@@ -75,13 +75,16 @@ def test_rewards_read_the_copied_words(system, name):
     assert all("<slot-" in pieces for pieces in criterion.reader.pieces(batch["target"]))
 
 
+@pytest.mark.parametrize("is_stock", [False, True])
 @pytest.mark.parametrize("flags", ["cross_entropy", "scst --mle-weight 1"])
-def test_the_coverage_loss_is_added_once_under_any_criterion(system, flags):
+def test_the_coverage_loss_is_added_once_under_any_criterion(system, copy_data, flags, is_stock):
     losses = []
     for weight in (0, 2):
-        _, model, criterion, batch = system("cnndm").build(
-            f"--criterion {flags} --coverage-weight {weight}"
-        )
+        more = f"--criterion {flags} --coverage-weight {weight}"
+        if is_stock:
+            model, criterion, batch = toy.build(copy_data, f"--arch pointer_generator_small {more}")
+        else:
+            _, model, criterion, batch = system("cnndm").build(more)
         losses.append(criterion(model, batch)[0])
     attention = model(**batch["net_input"])[1]["attn"][0]
     lengths = (batch["target"] != 1).sum(1)
@@ -139,7 +142,6 @@ def test_word_dropout_hides_a_word_on_both_sides_and_only_a_sources():
         ("--arch webnlg_lstm --encoder-hidden-size 7", "must be even"),
         ("--arch webnlg_lstm --word-dropout 2", "--word-dropout must be from 0 to 1"),
         ("--arch question_lstm", "needs --task question_generation"),
-        ("--arch pointer_generator", "--coverage-weight 0"),
     ],
 )
 def test_settings_that_cannot_work_are_refused(copy_data, flags, message):
