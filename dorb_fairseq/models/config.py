@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Optional
 
 from fairseq.dataclass import FairseqDataclass
-from omegaconf import II
 
 from dorb_fairseq.flags import flag, with_default
 
@@ -74,4 +73,3 @@ class Seq2SeqConfig(FairseqDataclass):
     hf_blueprint: Optional[str] = flag(
         None, "not to be set: with it, a checkpoint loads without --hf-model's files"
     )
-    amp: bool = II("common.amp")

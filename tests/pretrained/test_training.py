@@ -111,6 +111,8 @@ def test_a_folder_in_another_vocabulary_is_refused(pretrained, copy_data):
         toy.build(t5.data, t5.flags)[0].load_state_dict(weights)
     with pytest.raises(DorbError, match="cannot read this data's vocabulary: run `dorb prepare`"):
         toy.build(copy_data, f"--arch hf_seq2seq --hf-model {t5.folder}")
+    with pytest.raises(DorbError, match="needs a folder from `dorb prepare --hf-tokenizer"):
+        toy.build(copy_data, "--arch hf_seq2seq")
 
 
 def test_wrong_models_and_flags_are_refused_by_name(pretrained, tmp_path):
@@ -122,17 +124,8 @@ def test_wrong_models_and_flags_are_refused_by_name(pretrained, tmp_path):
         (f"--hf-model {tmp_path}/gpt", "not an encoder-decoder text model.*its type is gpt2"),
         (f"--hf-model {tmp_path}/odd", "did not load.*no_such_kind"),
         (f"--hf-model {tmp_path}/absent", "there is no model folder"),
-        ("--hf-model=", "needs --hf-model"),
         ("--lora-alpha 4", "no effect without --lora-rank"),
         ("--lora-rank 2 --lora-modules q_proj", "must be among k, o, q, v, wi, wo"),
     ):
         with pytest.raises(DorbError, match=message):
             toy.build(system.data, f"{system.flags} {flags}")
-
-
-@pytest.mark.parametrize(("kind", "warns"), [("t5", True), ("bart", False)])
-def test_t5_warns_of_fp16(pretrained, tmp_path, caplog, kind, warns):
-    system = pretrained(kind)
-    with caplog.at_level(logging.WARNING):
-        toy.train(system.data, tmp_path, f"{system.flags} {SHORT} --fp16 --fp16-init-scale 1")
-    assert ("overflow under --fp16" in caplog.text) == warns

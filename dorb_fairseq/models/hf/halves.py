@@ -13,6 +13,7 @@ from dorb_fairseq.decoding.layout import Layout
 from dorb_fairseq.decoding.linear import Linear
 from dorb_fairseq.decoding.stepper import TransformerStepper
 from dorb_fairseq.models.hf.layouts import LAYOUTS
+from dorb_fairseq.models.hf.precision import steer_autocast
 
 _NO_LIMIT = 100_000  # positions, for a model whose are relative
 _IMPOSSIBLE = -1e4  # a score that label smoothing can still add up
@@ -42,6 +43,7 @@ class _Half(torch.nn.Module):
 
 class Encoder(_Half, FairseqEncoder):
     def forward(self, src_tokens: Tensor, src_lengths: Tensor | None = None) -> Encoded:
+        steer_autocast(self.network.config, src_tokens.device.type)  # every pass starts here
         # fairseq pads on the left, which would shift BART's positions.
         padding, order = (src_tokens == self.dictionary.pad()).sort(dim=1, stable=True)
         tokens = self.known(src_tokens.gather(1, order))

@@ -15,6 +15,7 @@ from dorb_fairseq.models.config import Seq2SeqConfig
 from dorb_fairseq.models.hf import lora
 from dorb_fairseq.models.hf.blueprint import FINGERPRINT, Blueprint
 from dorb_fairseq.models.hf.halves import Decoder, Encoder
+from dorb_fairseq.models.hf.precision import in_place_of_float16
 from dorb_fairseq.prepared.tokenizer import TokenizerVocabulary
 from dorb_fairseq.pretrained import load_model
 
@@ -25,6 +26,7 @@ logger = logging.getLogger(__name__)
 class Seq2Seq(FairseqEncoderDecoderModel):
     is_pretrained = True  # so RL may start without a checkpoint
     takes_wanted = True
+    averages_each_weight_once = True  # under --store-ema
     has_new_adapters = False  # whether a loaded checkpoint had others, or none
 
     def __init__(self, network: Any, blueprint: Blueprint, task: Any) -> None:
@@ -41,9 +43,10 @@ class Seq2Seq(FairseqEncoderDecoderModel):
     @classmethod
     def build_model(cls, cfg: Seq2SeqConfig, task: Any) -> "Seq2Seq":
         _check_flags(cfg)
-        name, vocabulary = str(cfg.hf_model), getattr(task, "vocabulary", None)
+        vocabulary = getattr(task, "vocabulary", None)
         stored = cfg.hf_blueprint if getattr(task, "is_restoring", False) else None
         blueprint = Blueprint.from_json(stored) if stored else None
+        name = cfg.hf_model or (blueprint.name if blueprint else _model_of_tokenizer(task))
         network = blueprint.build() if blueprint else load_model("AutoModelForSeq2SeqLM", name)
         if not isinstance(vocabulary, TokenizerVocabulary):
             raise DorbError(
@@ -65,8 +68,6 @@ class Seq2Seq(FairseqEncoderDecoderModel):
             alpha = cfg.lora_alpha or 2 * cfg.lora_rank
             lora.add_adapters(network, cfg.lora_rank, alpha, cfg.lora_modules)
             model.register_buffer(lora.ALPHA, torch.tensor(alpha))
-        if cfg.amp is True:
-            model._warn_of_overflow("--amp")
         return model.train()
 
     def forward(
@@ -92,24 +93,21 @@ class Seq2Seq(FairseqEncoderDecoderModel):
             state_dict.update(fitting)
 
     def half(self) -> "Seq2Seq":
-        self._warn_of_overflow("--fp16")
-        return super().half()
-
-    def _warn_of_overflow(self, flag: str) -> None:
-        if "t5" in self.network.config.model_type:
-            logger.warning(
-                "T5 was trained in bfloat16, and its activations overflow under %s, which gives "
-                "NaN losses or empty outputs: use --bf16 or full precision",
-                flag,
-            )
+        return self.to(in_place_of_float16(self.network.config))
 
 
 def _check_flags(cfg: Seq2SeqConfig) -> None:
     check_ranges(Seq2SeqConfig, cfg)
-    if not cfg.hf_model:
-        raise DorbError("--arch hf_seq2seq needs --hf-model, such as google-t5/t5-small")
     if not cfg.lora_rank and (cfg.lora_alpha or cfg.lora_modules):
         raise DorbError("--lora-alpha and --lora-modules have no effect without --lora-rank")
+
+
+def _model_of_tokenizer(task: Any) -> str:
+    if not isinstance(getattr(task, "vocabulary", None), TokenizerVocabulary):
+        raise DorbError("--arch hf_seq2seq needs a folder from `dorb prepare --hf-tokenizer MODEL`")
+    name = task.manifest.options["tokenizer"]
+    logger.info("the model is %s, whose tokenizer prepared the data", name)
+    return name
 
 
 def _check_network(name: str, network: Any, vocabulary: TokenizerVocabulary) -> None:
