@@ -52,6 +52,27 @@ def _marian_tokenizer(folder):
     return transformers.MarianTokenizer(*files, source_lang="en")
 
 
+def _mbart_tokenizer(folder, kind=None):
+    pieces = ["<s>", "<pad>", "</s>", "<unk>", "▁", *(f"▁{word}" for word in toy.WORDS)]
+    make = kind or transformers.MBart50Tokenizer
+    return make([(piece, -1.0) for piece in [*pieces, *_CHARACTERS]])
+
+
+def _nllb_tokenizer(folder):
+    pieces = ["<s>", "<pad>", "</s>", "<unk>", "▁", "▁a", *_CHARACTERS]
+    numbers = {piece: index for index, piece in enumerate(pieces)}
+    return transformers.NllbTokenizer(vocab=numbers, merges=[("▁", "a")])
+
+
+_TOKENIZERS = {
+    "bart": _bart_tokenizer,
+    "marian": _marian_tokenizer,
+    "mbart25": lambda folder: _mbart_tokenizer(folder, transformers.MBartTokenizer),
+    "mbart50": _mbart_tokenizer,
+    "nllb": _nllb_tokenizer,
+}
+
+
 def _config(kind, tokenizer):
     size, pad, eos = len(tokenizer), tokenizer.pad_token_id, tokenizer.eos_token_id
     ids = {"pad_token_id": pad, "eos_token_id": eos, "decoder_start_token_id": pad}
@@ -63,16 +84,17 @@ def _config(kind, tokenizer):
         return transformers.T5Config(vocab_size=size + 3, **ids, **sizes, **near, **more)
     if kind == "bart":  # as bart-large-cnn, it has no row for <mask>
         return transformers.BartConfig(vocab_size=size - 1, **_SIZES)
+    if kind in ("mbart25", "mbart50", "nllb"):
+        config = transformers.M2M100Config if kind == "nllb" else transformers.MBartConfig
+        return config(vocab_size=size, scale_embedding=True, decoder_start_token_id=eos, **_SIZES)
     config = transformers.MarianConfig if kind == "marian" else transformers.PegasusConfig
     return config(vocab_size=size, scale_embedding=True, forced_eos_token_id=eos, **ids, **_SIZES)
 
 
 def save(kind, folder):
-    """`kind` is t5, flan, bart, marian, or pegasus, for which there is no tuned path."""
+    """`kind` is t5, flan, bart or marian; or, with no tuned path, pegasus, mbart50 or nllb."""
     folder.mkdir(parents=True, exist_ok=True)
-    tokenizer = {"bart": _bart_tokenizer, "marian": _marian_tokenizer}.get(kind, _t5_tokenizer)(
-        folder
-    )
+    tokenizer = _TOKENIZERS.get(kind, _t5_tokenizer)(folder)
     torch.manual_seed(0)
     model = transformers.AutoModelForSeq2SeqLM.from_config(_config(kind, tokenizer))
     if kind == "flan":

@@ -2,14 +2,18 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.prepared.language_tags import language_tag, needs_languages
 from dorb_fairseq.prepared.vocabulary import Vocabulary, tidy_spaces
 from dorb_fairseq.pretrained import load_tokenizer
+
+logger = logging.getLogger(__name__)
 
 TOKENIZER_FOLDER = "tokenizer"
 
@@ -20,10 +24,17 @@ class TokenizerVocabulary(Vocabulary):
     kind = "pretrained"
 
     def __init__(
-        self, name: str, prefix: str = "", spellings: Mapping[str, str] | None = None
+        self,
+        name: str,
+        prefix: str = "",
+        spellings: Mapping[str, str] | None = None,
+        langs: Sequence[str] = (),
     ) -> None:
-        """Sources open with `prefix`. `spellings` gives plain text for a task's markers."""
-        self.tokenizer = tokenizer = load_tokenizer(name)
+        """Sources open with `prefix`. `spellings` gives plain text for a task's markers.
+
+        `langs`, of sources and targets, are for a multilingual tokenizer that names none itself.
+        """
+        self.tokenizer = tokenizer = _load_for_languages(name, langs)
         self.prefix, self._spellings = tidy_spaces(prefix), spellings or {}
         self.pad, self.eos = tokenizer.pad_token_id, tokenizer.eos_token_id
         self._source_opening = self._opening(name, "text")
@@ -37,8 +48,7 @@ class TokenizerVocabulary(Vocabulary):
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for two tokenizers that give every id the same meaning."""
-        return hashlib.sha256(json.dumps([self.pad, self.eos, self.symbols]).encode()).hexdigest()
+        return fingerprint(self.tokenizer)
 
     def source_ids(self, text: str, source: str = "") -> list[int]:
         return [*self._source_opening, *self._body("text", f"{self.prefix} {text}"), self.eos]
@@ -89,12 +99,6 @@ class TokenizerVocabulary(Vocabulary):
         return [self.unk if index in self._controls else index for index in ids]
 
     def _opening(self, name: str, side: str) -> Sequence[int]:
-        # Left unsaid, both languages would be English.
-        if hasattr(self.tokenizer, "tgt_lang") and not self.tokenizer.init_kwargs.get("tgt_lang"):
-            raise DorbError(
-                f"{name} is multilingual: load its tokenizer with src_lang and tgt_lang, "
-                "and save it with the model in a folder"
-            )
         ids = self.tokenizer(**{side: ""})["input_ids"]
         if self.pad in (None, self.eos):
             raise DorbError(f"{name} has no padding token: is it an encoder-decoder model?")
@@ -103,6 +107,26 @@ class TokenizerVocabulary(Vocabulary):
         if getattr(self.tokenizer, "separate_vocabs", False):
             raise DorbError(f"{name} has one vocabulary for each side, and only joint ones work")
         return ids[:-1]
+
+
+def fingerprint(tokenizer: Any) -> str:
+    """Equal for two tokenizers that give every id the same meaning."""
+    meanings = [tokenizer.pad_token_id, tokenizer.eos_token_id, _symbols(tokenizer)]
+    return hashlib.sha256(json.dumps(meanings).encode()).hexdigest()
+
+
+def _load_for_languages(name: str, langs: Sequence[str]) -> Any:
+    tokenizer = load_tokenizer(name)
+    if not needs_languages(tokenizer):
+        return tokenizer
+    if not langs:
+        raise DorbError(
+            f"{name} is multilingual: load its tokenizer with src_lang and tgt_lang, "
+            "and save it in a folder"
+        )
+    source, target = (language_tag(tokenizer, name, lang) for lang in langs)
+    logger.info("sources open with the tag %s, and targets with %s", source, target)
+    return load_tokenizer(name, src_lang=source, tgt_lang=target)
 
 
 def _symbols(tokenizer: Any) -> list[str]:

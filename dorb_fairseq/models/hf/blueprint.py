@@ -7,8 +7,13 @@ from typing import Any
 import torch
 
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.prepared.tokenizer import TokenizerVocabulary
-from dorb_fairseq.pretrained import import_transformers, portable_name, quiet_transformers
+from dorb_fairseq.prepared.tokenizer import TokenizerVocabulary, fingerprint
+from dorb_fairseq.pretrained import (
+    import_transformers,
+    load_tokenizer,
+    portable_name,
+    quiet_transformers,
+)
 
 FORMAT_VERSION = 1
 FINGERPRINT = "vocabulary_fingerprint"  # also among the weights, as only they reach a new run
@@ -31,8 +36,8 @@ class Blueprint:
         config = json.loads(network.config.to_json_string(use_diff=False))
         is_tied = network.get_output_embeddings().weight is network.get_input_embeddings().weight
         inputs = {key: options[key] for key in ("prefix", "spellings", "cut_at") if key in options}
-        fingerprint = TokenizerVocabulary(name).fingerprint
-        return cls(portable_name(name), config, is_tied, fingerprint, **inputs)
+        vocabulary = fingerprint(load_tokenizer(name))
+        return cls(portable_name(name), config, is_tied, vocabulary, **inputs)
 
     @classmethod
     def from_json(cls, text: str) -> "Blueprint":
