@@ -257,9 +257,27 @@ def _start_ema_from_loaded_weights(trainer: Any) -> None:
     trainer.load_checkpoint = load_then_average
 
 
+def _skip_overflows_without_a_gpu(trainer: Any) -> None:
+    """After an overflow, which is routine under `--fp16`, the trainer puts a zero on the GPU."""
+    import torch
+
+    step = trainer.train_step
+
+    def step_on_cpu(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if not self.cfg.common.fp16 or torch.cuda.is_available():
+            return step(self, *args, **kwargs)
+        from unittest.mock import patch
+
+        with patch.object(torch.Tensor, "cuda", lambda tensor: tensor):
+            return step(self, *args, **kwargs)
+
+    trainer.train_step = step_on_cpu
+
+
 def _load_trainer(run: Callable[[], None]) -> None:
     run()
-    _start_ema_from_loaded_weights(sys.modules["fairseq.trainer"].Trainer)
+    for fix in (_start_ema_from_loaded_weights, _skip_overflows_without_a_gpu):
+        fix(sys.modules["fairseq.trainer"].Trainer)
 
 
 def _load_hydra_train(run: Callable[[], None]) -> None:
