@@ -184,6 +184,22 @@ def _read_local_rank(fairseq: Any) -> None:
     fairseq.distributed_utils._infer_torch_distributed_launch_init = infer_with_device
 
 
+def _connect_cpus_with_gloo(fairseq: Any) -> None:
+    """The default backend, NCCL, connects only GPUs."""
+    connect = fairseq.distributed_utils.distributed_init
+
+    def connect_these_devices(cfg: Any) -> int:
+        import torch
+
+        flags = getattr(cfg, "distributed_training", cfg)  # or it is a flat Namespace
+        is_on_cpu = getattr(cfg, "common", cfg).cpu or not torch.cuda.is_available()
+        if is_on_cpu and flags.distributed_backend == "nccl":
+            flags.distributed_backend = "gloo"
+        return connect(cfg)
+
+    fairseq.distributed_utils.distributed_init = connect_these_devices
+
+
 def _block_repeated_ngrams(fairseq: Any) -> None:
     """Without its CUDA kernel, `--no-repeat-ngram-size` compares padding and so blocks nothing."""
     from fairseq.ngram_repeat_block import NGramRepeatBlock
@@ -228,6 +244,7 @@ def _load_fairseq(run: Callable[[], None]) -> None:
         _give_mbart_task_its_args,
         _broadcast_objects_with_torch,
         _read_local_rank,
+        _connect_cpus_with_gloo,
         _block_repeated_ngrams,
         _find_plugin_by_import,
     ):

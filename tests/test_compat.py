@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 from fairseq import checkpoint_utils, distributed_utils, meters, tasks
-from fairseq.dataclass.configs import DistributedTrainingConfig
+from fairseq.dataclass.configs import CommonConfig, DistributedTrainingConfig, FairseqConfig
 from hydra.core.plugins import Plugins
 from omegaconf import OmegaConf
 
@@ -88,6 +88,18 @@ def test_torchrun_gives_each_process_its_own_device(monkeypatch):
     cfg = DistributedTrainingConfig()
     distributed_utils._infer_torch_distributed_launch_init(cfg)
     assert (cfg.distributed_rank, cfg.device_id) == (6, 2)
+
+
+@pytest.mark.parametrize(("has_gpu", "backend"), [(False, "gloo"), (True, "nccl")])
+def test_processes_connect_in_a_way_that_suits_their_devices(monkeypatch, has_gpu, backend):
+    def connect(backend, **_):
+        raise ConnectionError(backend)
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: has_gpu)
+    monkeypatch.setattr(torch.distributed, "init_process_group", connect)
+    cfg = FairseqConfig(common=CommonConfig(), distributed_training=DistributedTrainingConfig())
+    with pytest.raises(ConnectionError, match=backend):
+        distributed_utils.distributed_init(cfg)
 
 
 def test_a_spawned_worker_finds_the_plugin_imported_before_fairseq(tmp_path):

@@ -2,7 +2,6 @@
 
 # Importing them registers them with fairseq.
 from dorb_fairseq.criterions import (  # noqa: F401
-    backends,
     checkpoints,
     criterion,
     exits,
@@ -10,5 +9,6 @@ from dorb_fairseq.criterions import (  # noqa: F401
     loading,
     lockstep,
     patience,
+    unsupported,
     vocabularies,
 )

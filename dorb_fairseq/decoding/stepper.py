@@ -14,6 +14,7 @@ from dorb_fairseq.decoding.kernels import attend, can_compile
 from dorb_fairseq.decoding.layout import Layout
 
 _SHORT_SOURCE = 32  # tokens; the compiled kernel has less overhead than a batched product
+_FIRST_ROWS = 2**15  # more are added on demand, since most outputs end far short of their limit
 
 
 class TransformerStepper:
@@ -29,10 +30,10 @@ class TransformerStepper:
     def restart(self, most_nodes: int = 0) -> None:
         self._inputs = torch.arange(len(self._source_rows), device=self._source_rows.device)  # [N]
         self._ancestors = self._source_rows[:, :0]  # [N, steps so far]
-        self._used = 0
+        self._used, self._most_nodes = 0, most_nodes
         if not most_nodes:
             self.memories = [memory[:0].clone() for memory in self.memories]
-        self._reserve(most_nodes)
+        self._reserve(min(most_nodes, _FIRST_ROWS))
 
     def extend(self, parents: Tensor | None, tokens: Tensor) -> Tensor:
         layout = self._layout
@@ -47,8 +48,9 @@ class TransformerStepper:
                 )
 
         first, end = self._used, self._used + tokens.size(0)
-        if end > self.memories[0].size(0):  # beam search does not say how far it will go
-            self._reserve(2 * end)
+        if end > self.memories[0].size(0):
+            # Beam search does not say how far it will go.
+            self._reserve(min(2 * end, self._most_nodes) if self._most_nodes else 2 * end)
         self._used = end
         own_rows = torch.arange(first, end, device=tokens.device)[:, None]
         self._ancestors = torch.cat([self._ancestors, own_rows], dim=1)

@@ -122,6 +122,26 @@ def test_out_of_memory_halves_the_chunk_and_changes_nothing_else(copy_data, monk
         list(policy.complete(samples, samples.inputs, 0 * samples.inputs, RolloutBudget(999)))
 
 
+def test_the_cache_grows_with_the_outputs_and_not_with_their_limit(copy_data, monkeypatch):
+    model, criterion, batch = toy.build(copy_data, f"{APDC} --sample-max-len-b 1000")
+
+    def sample():
+        policy = criterion.reader.policy(model.eval(), batch, torch.Generator().manual_seed(1))
+        return policy.sample(2).tokens
+
+    with torch.no_grad():
+        model.decoder.output_projection.weight *= 0.2  # so that all tokens occur, and outputs end
+    expected, reserve, sizes = sample(), stepper.TransformerStepper._reserve, []
+    monkeypatch.setattr(stepper, "_FIRST_ROWS", 8)
+    monkeypatch.setattr(
+        stepper.TransformerStepper,
+        "_reserve",
+        lambda *args: sizes.append(args[1]) or reserve(*args),
+    )
+    assert sample().equal(expected)
+    assert 8 < max(sizes) <= 2 * (expected != criterion.padding_idx).sum() < 1000
+
+
 @pytest.mark.parametrize("precision", ["bfloat16", "float16", "autocast"])
 @pytest.mark.parametrize("flags", [toy.TRANSFORMER, toy.LSTM], ids=["Transformer", "LSTM"])
 def test_log_probabilities_stay_float32_and_near_the_exact_ones(copy_data, flags, precision):

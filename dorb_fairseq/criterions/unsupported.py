@@ -1,4 +1,4 @@
-"""Refuses the ways of spreading a model over processes under which RL would go wrong."""
+"""Refuses the flags of fairseq under which our criteria would go wrong without an error."""
 
 from typing import Any
 
@@ -12,6 +12,7 @@ from dorb_fairseq.errors import DorbError
 
 _SPLITS_MODEL = "sampling needs the whole model in each process"
 _LETS_MODELS_DRIFT = "each process has other weights, so no score would be the saved model's"
+_SCORES_OTHERWISE = "its attention is quantized while sampling, and not while scoring the samples"
 
 
 @around(distributed_utils, "is_master")
@@ -29,6 +30,7 @@ def _check(cfg: Any) -> None:
     processes = cfg.distributed_training
     backend, has_several = str(processes.ddp_backend), processes.distributed_world_size > 1
     has_experts = bool(getattr(cfg.model, "base_layers", 0))
+    is_quantized = bool(getattr(cfg.model, "quant_noise_scalar", 0))
     for name, is_set, reason in (
         ("--ddp-backend fully_sharded", backend == "fully_sharded", _SPLITS_MODEL),
         ("--model-parallel-size", cfg.common.model_parallel_size > 1, _SPLITS_MODEL),
@@ -36,6 +38,7 @@ def _check(cfg: Any) -> None:
         ("--base-layers", has_several and has_experts, _SPLITS_MODEL),
         ("--ddp-backend slowmo", has_several and backend == "slowmo", _LETS_MODELS_DRIFT),
         ("--use-bmuf", has_several and cfg.optimization.use_bmuf, _LETS_MODELS_DRIFT),
+        ("--quant-noise-scalar", is_quantized, _SCORES_OTHERWISE),
     ):
         if is_set:
             raise DorbError(f"--criterion {criterion} cannot train with {name}: {reason}")

@@ -15,9 +15,10 @@ from tests import toy
         ("--distributed-world-size 2 --base-layers 1", "--base-layers"),
         ("--distributed-world-size 2 --ddp-backend slowmo", "--ddp-backend slowmo"),
         ("--distributed-world-size 2 --use-bmuf", "--use-bmuf"),
+        ("--quant-noise-scalar 0.5", "--quant-noise-scalar"),
     ],
 )
-def test_a_model_that_is_not_one_and_whole_is_refused_at_once(copy_data, tmp_path, flags, named):
+def test_a_flag_that_would_spoil_sampling_is_refused_at_once(copy_data, tmp_path, flags, named):
     with pytest.raises(DorbError, match=f"--criterion scst cannot train with {named}: "):
         toy.train(copy_data, tmp_path / "run", f"{toy.TRANSFORMER} --criterion scst {flags}")
     assert not (tmp_path / "run").exists()
