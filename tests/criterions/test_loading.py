@@ -132,6 +132,15 @@ def training_that(monkeypatch, last_words):
     return run
 
 
+def test_a_models_own_refusal_of_weights_gets_through_the_trainer(
+    copy_data, checkpoint, fine_tune, tmp_path, monkeypatch
+):
+    """As that of a pretrained model, whose weights have always named their vocabulary."""
+    monkeypatch.setattr("fairseq.models.BaseFairseqModel.upgrade_state_dict", refuse)
+    with pytest.raises(DorbError, match=f"^{checkpoint}: no such thing$"):
+        toy.train(copy_data, tmp_path, f"{fine_tune} --max-update 1")
+
+
 @pytest.mark.parametrize("place", [in_its_own_process, in_a_data_loader])
 def test_an_error_from_another_process_is_one_line_too(training_that, place):
     assert training_that(place(refuse)) == "fairseq-train: error: no such thing\n"
