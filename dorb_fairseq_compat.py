@@ -212,6 +212,28 @@ def _block_repeated_ngrams(fairseq: Any) -> None:
     NGramRepeatBlock._no_repeat_ngram = block_so_far
 
 
+def _share_barts_sources_only_in_beam_search(fairseq: Any) -> None:
+    """Once a generator is built, BART takes each few rows of any batch for beams of one source."""
+    from fairseq.models.bart import BARTModel
+    from fairseq.sequence_generator import SequenceGenerator
+
+    share, generate = BARTModel.set_beam_size, SequenceGenerator.generate
+    del BARTModel.set_beam_size
+
+    def generate_sharing(self: Any, *args: Any, **kwargs: Any) -> Any:
+        barts = [x for x in self.model.models if isinstance(x, BARTModel) and self.beam_size > 1]
+        for model in barts:
+            share(model, self.beam_size)
+        try:
+            return generate(self, *args, **kwargs)
+        finally:
+            for model in barts:
+                share(model, 1)
+                vars(model.encoder).pop("reorder_encoder_out", None)
+
+    SequenceGenerator.generate = generate_sharing
+
+
 def _find_plugin_by_import(fairseq: Any) -> None:
     """`--user-dir` knows only folders: it misses an editable install and ignores a loaded one."""
     from pathlib import Path
@@ -246,6 +268,7 @@ def _load_fairseq(run: Callable[[], None]) -> None:
         _read_local_rank,
         _connect_cpus_with_gloo,
         _block_repeated_ngrams,
+        _share_barts_sources_only_in_beam_search,
         _find_plugin_by_import,
     ):
         fix(sys.modules["fairseq"])

@@ -71,6 +71,19 @@ def test_a_loaded_encoder_reads_padded_batches_with_its_current_weights(copy_dat
         torch.testing.assert_close(evaluating, model.train()(**batch["net_input"])[0])
 
 
+def test_bart_reads_its_own_sources_before_and_after_a_beam_search(copy_data):
+    model, criterion, batch = toy.build(copy_data, toy.BART)
+    task = criterion.task
+    expected = model.eval()(**batch["net_input"])[0]
+    generator = task.build_generator([model], argparse.Namespace(beam=2, max_len_b=3))
+    torch.testing.assert_close(model(**batch["net_input"])[0], expected, rtol=0, atol=0)
+
+    best = [beam[0]["score"] for beam in task.inference_step(generator, [model], batch)]
+    torch.testing.assert_close(model(**batch["net_input"])[0], expected, rtol=0, atol=0)
+    # Called as a module, the generator searches with a copy of the source for each beam.
+    torch.testing.assert_close(best, [beam[0]["score"] for beam in generator(batch)])
+
+
 def test_hydra_finds_its_plugins_without_find_module(monkeypatch):
     monkeypatch.delattr(FileFinder, "find_module", raising=False)  # as on Python 3.12
     found, _ = Plugins._scan_all_plugins([importlib.import_module("hydra._internal.core_plugins")])
