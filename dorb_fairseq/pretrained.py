@@ -54,12 +54,13 @@ def load_tokenizer(name: str, **options: Any) -> Any:
 
 def load_image_model(name: str) -> tuple[Any, Any]:
     """An image processor and a frozen float32 model in eval mode."""
-    transformers = import_transformers(name)
     model = load_model("AutoModel", name, "an image model with all its weights")
     model.requires_grad_(False)
     with quiet_transformers(), _explained(f"the image processor of {name} did not load"):
-        load = transformers.AutoImageProcessor.from_pretrained
-        return load(_locate(name), trust_remote_code=False), model
+        # At the top of transformers 5.17, this name asks for torchvision, which it does not need.
+        from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
+        return AutoImageProcessor.from_pretrained(_locate(name), trust_remote_code=False), model
 
 
 def import_transformers(name: str) -> Any:
