@@ -54,15 +54,20 @@ class BatchReader:
         generator: torch.Generator | None = None,
         given: Tensor | int = 0,
         for_gradients: bool = False,
+        limits: Tensor | None = None,
     ) -> Policy:
-        """Outputs open with the first `given` [B] tokens of their references."""
+        """Outputs open with the first `given` [B] tokens of their references.
+
+        `limits` [B] replaces the length limits of training.
+        """
         net_input, references = batch["net_input"], batch.get("target")
         if references is None or "prev_output_tokens" not in net_input:
             raise DorbError("this criterion needs an autoregressive task with target sentences")
+        limits = self._length_limits(batch) if limits is None else limits
         rules = OutputRules.from_references(
             start=net_input["prev_output_tokens"][:, 0],
             references=references,
-            limits=self._length_limits(batch).clamp(max=int(model.max_decoder_positions()) - 1),
+            limits=limits.clamp(max=int(model.max_decoder_positions()) - 1),
             pad=self.dictionary.pad(),
             controls=self._controls.to(references.device),
             given=given,

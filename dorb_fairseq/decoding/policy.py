@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from dorb_fairseq.decoding.beam import Beam, search
 from dorb_fairseq.decoding.budget import RolloutBudget, is_out_of_memory
 from dorb_fairseq.decoding.kernels import GREEDY
 from dorb_fairseq.decoding.modes import recomputes_activations
@@ -58,6 +59,12 @@ class Policy:
 
     def greedy(self) -> Outputs:
         return self.sample(0, with_greedy=True)
+
+    def beam_search(self, flags: Beam) -> Outputs:
+        opening = getattr(self._model.decoder, "opening", ())  # which such a decoder does not score
+        with torch.inference_mode():
+            tokens = search(self._stepper, self.rules, flags, free_steps=len(opening))
+        return Outputs(torch.arange(self.batch_size, device=tokens.device), tokens.clone())
 
     def sample(self, count: int, with_greedy: bool = False) -> Outputs:
         """`count` samples of each input in turn, each group followed by its greedy output."""
