@@ -1,5 +1,6 @@
 """Writes docs/flags.md from the config classes. A test keeps the two alike."""
 
+from argparse import SUPPRESS
 from dataclasses import MISSING, Field, fields
 from enum import EnumMeta
 from pathlib import Path
@@ -29,7 +30,8 @@ def own_fields(config: type) -> dict[str, Field[Any]]:
     """Without fairseq's, and without those that only repeat another flag."""
     inherited = next(base for base in config.__mro__ if base.__module__.startswith("fairseq"))
     theirs = {entry.name for entry in fields(inherited)}
-    return {x.name: x for x in fields(config) if x.name not in theirs and "help" in x.metadata}
+    listed = [x for x in fields(config) if x.metadata.get("help", SUPPRESS) != SUPPRESS]
+    return {x.name: x for x in listed if x.name not in theirs}
 
 
 def shown(value: Any) -> str:

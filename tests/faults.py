@@ -16,16 +16,16 @@ from fairseq.trainer import Trainer
 
 from dorb_fairseq.criterions.patching import around
 from dorb_fairseq.criterions.progress import Progress
-from dorb_fairseq.criterions.round_validation import RoundValidation
 from dorb_fairseq.criterions.run import Run
 from dorb_fairseq.criterions.run_log import RunLog
+from dorb_fairseq.criterions.validation import ValidationSubset
 from dorb_fairseq.rewards.base import Reward
 from dorb_fairseq.rewards.function import FunctionReward
 
 STAGES = {
     "load": (checkpoint_utils, "load_checkpoint"),
     "update": (FairseqTask, "train_step"),
-    "round": (RoundValidation, "__call__"),
+    "round": (ValidationSubset, "measure"),
     "validation": (FairseqTask, "valid_step"),
     "checkpoint": (checkpoint_utils, "torch_persistent_save"),
     "copy": (PathManager, "copy"),

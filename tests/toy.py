@@ -9,7 +9,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 import torch
-from fairseq import checkpoint_utils, options, tasks
+from fairseq import options, tasks
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq_cli import generate as generate_cli
 from fairseq_cli import preprocess as preprocess_cli
@@ -83,7 +83,6 @@ def validation_batch(task):
 
 
 def train(data, save_dir, flags):
-    vars(checkpoint_utils.save_checkpoint).pop("best", None)  # fairseq keeps it between runs
     train_cli.main(parse(data, f"--save-dir {save_dir} --no-epoch-checkpoints {flags}"))
     return save_dir / "checkpoint_last.pt"
 

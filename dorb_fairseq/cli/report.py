@@ -40,7 +40,7 @@ def _report(args: argparse.Namespace) -> None:
     if args.plot_format and not args.plots:
         raise DorbError("--plot-format has no effect without --plots DIR")
 
-    from dorb_fairseq.evaluation.report.alerts import find_alerts
+    from dorb_fairseq.evaluation.report.alerts import find_alerts, pending_checks
     from dorb_fairseq.evaluation.report.metrics import describe_metrics
     from dorb_fairseq.evaluation.report.page import render_page
     from dorb_fairseq.evaluation.report.run import load_runs
@@ -53,10 +53,14 @@ def _report(args: argparse.Namespace) -> None:
     plots = render_plots(runs, metrics, args.plots, args.plot_format or "png") if args.plots else {}
     write_report(out, render_page(runs, metrics, alerts), plots)
     for run in runs:
+        if verdict := run.progress.verdict:
+            print(f"{run.name}:", "\n".join(verdict.lines()))
         if not run.rounds:
             print(f"{run.name}: no round has finished yet")
         for alert in alerts[run]:
             print(f"Warning for {run.name}: {alert.title}. {alert.finding} {alert.advice}")
+        if run.rounds and (pending := pending_checks(run)):
+            print(f"Not checked yet in {run.name}: {', '.join(pending)}.")
     if args.plots:
         print(f"Wrote {len(plots)} plots to {args.plots}")
     print(f"Wrote {out}")

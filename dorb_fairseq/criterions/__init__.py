@@ -9,6 +9,7 @@ from dorb_fairseq.criterions import (  # noqa: F401
     loading,
     lockstep,
     patience,
+    training_loop,
     unsupported,
     vocabularies,
 )

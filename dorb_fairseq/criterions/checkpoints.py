@@ -6,6 +6,7 @@ appears whole or not at all, a resumed run has nothing to repair: it writes them
 
 import logging
 import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,20 @@ from fairseq import checkpoint_utils
 from fairseq.file_io import PathManager
 from fairseq.trainer import Trainer
 
-from dorb_fairseq.criterions import alarm, ranks
+from dorb_fairseq.criterions import alarm
 from dorb_fairseq.criterions.patching import Method, around
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.files import open_whole, remove_drafts
+from dorb_fairseq.files import open_whole, writing
 
 logger = logging.getLogger(__name__)
+
+
+@around(checkpoint_utils, "verify_checkpoint_directory")
+def _try_writing(verify: Method, save_dir: str) -> None:
+    """fairseq's own writes and deletes a file named `dummy`, whoever's it is."""
+    with writing(Path(save_dir)):
+        Path(save_dir).mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=save_dir).close()
 
 
 @around(checkpoint_utils, "torch_persistent_save")
@@ -54,8 +63,6 @@ def _save_or_stop_all(save: Method, *args: Any, **kwargs: Any) -> None:
 def _begin(load: Method, cfg: Any, trainer: Any, **kwargs: Any) -> Any:
     alarm.listen()
     with alarm.on_error():
-        if ranks.rank() == 0:
-            remove_drafts(Path(cfg.save_dir))
         loaded = load(cfg, trainer, **kwargs)
         if trainer.get_num_updates() and getattr(trainer.get_model(), "has_new_adapters", False):
             raise DorbError(

@@ -1,5 +1,6 @@
 """Every criterion flag. Each criterion is a set of defaults for them."""
 
+import argparse
 from dataclasses import dataclass
 from typing import Any, Optional
 
@@ -8,6 +9,7 @@ from fairseq.criterions.label_smoothed_cross_entropy import (
 )
 from fairseq.dataclass import ChoiceEnum
 
+from dorb_fairseq.decoding.beam import Beam
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.flags import check_ranges, flag, flag_name, with_default
 from dorb_fairseq.objectives.prior import REFERENCE_SHARE, SHARE_RANGE
@@ -89,6 +91,20 @@ class ScstConfig(LabelSmoothedCrossEntropyCriterionConfig):
         None, "the length that the prefix shrinks from; by default each reference's own", 1
     )
 
+    # How candidates for checkpoint_best.pt are judged
+    best_valid_size: int = flag(1000, "validation inputs that judge a candidate; 0 for all", 0)
+    beam: int = flag(Beam.beam, "beams in decoding a candidate, as in fairseq-generate", 1)
+    lenpen: float = flag(Beam.lenpen, "see --beam: the length penalty", -100, 100)
+    min_len: int = flag(Beam.min_len, "see --beam: the fewest tokens of an output", 0)
+    max_len_a: float = flag(Beam.max_len_a, "see --beam: outputs stop at ax + b tokens", 0)
+    max_len_b: int = flag(Beam.max_len_b, "see --max-len-a", 1)
+    no_repeat_ngram_size: int = flag(
+        Beam.no_repeat_ngram_size, "see --beam: no n-gram of this size comes twice", 0
+    )
+
+    # The names of all flags on the command line, which the parser fills in. None under Hydra.
+    given_flags: Optional[str] = flag(None, argparse.SUPPRESS)
+
 
 @dataclass
 class DorbConfig(ScstConfig):
@@ -130,18 +146,6 @@ def sample_count(cfg: ScstConfig) -> int:
 
 def needs_embeddings(cfg: ScstConfig) -> bool:
     return cfg.prior != "none" or cfg.transport_weight > 0
-
-
-def check_without_references(cfg: ScstConfig) -> None:
-    """Refuses every part of the loss that reads references, for data that has none."""
-    for name, off in (
-        ("mle_weight", 0), ("prior", "none"), ("transport_weight", 0), ("mixer_step", 0),
-    ):  # fmt: skip
-        if getattr(cfg, name) != off:
-            raise DorbError(
-                f"the data has no references, which {flag_name(name)} {getattr(cfg, name)} reads: "
-                f"pass {flag_name(name)} {off}, and hold the model in place with --kl-weight"
-            )
 
 
 def check(cfg: ScstConfig) -> None:

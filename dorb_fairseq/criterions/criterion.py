@@ -1,5 +1,6 @@
 """The criteria as fairseq sees them."""
 
+import argparse
 import logging
 from typing import Any
 
@@ -9,7 +10,7 @@ from fairseq.models.nat import FairseqNATModel
 from omegaconf import OmegaConf
 from torch import Tensor
 
-from dorb_fairseq.criterions import alarm, config, meters
+from dorb_fairseq.criterions import alarm, config, meters, settings
 from dorb_fairseq.criterions.batches import Batch, BatchReader
 from dorb_fairseq.criterions.config import ScstConfig, check
 from dorb_fairseq.criterions.references import Sums, read_references
@@ -31,6 +32,8 @@ class PolicyGradientCriterion(FairseqCriterion):
 
     def __init__(self, cfg: ScstConfig, task: Any) -> None:
         super().__init__(task)
+        if not getattr(task, "has_references", True):
+            settings.do_without_references(cfg)
         check(cfg)
         self.cfg = cfg
         bpe, tokenizer = _other_flag(cfg, "bpe"), _other_flag(cfg, "tokenizer")
@@ -39,28 +42,27 @@ class PolicyGradientCriterion(FairseqCriterion):
             cfg, self.reader, _other_flag(cfg, "dataset.train_subset", "train")
         )
         seed = _other_flag(cfg, "common.seed", 1)
-        settings = _schedule_settings(cfg, self.rewards, seed)
-        self.curriculum = Curriculum(load_schedule(cfg.reward_schedule, settings))
+        schedule = load_schedule(cfg.reward_schedule, _schedule_settings(cfg, self.rewards, seed))
+        self.curriculum = Curriculum(schedule)
         self.update = Update(cfg, self.reader)
         self.run: Run | None = None
         self.last_sums: Sums = {}  # whose form a process repeats when it has skipped its batches
 
-    def start(self, trainer: Any, loaded: dict[str, Any] | None) -> None:
-        """Called once weights are loaded, with the checkpoint's extra state if there was one."""
+    @classmethod
+    def add_args(cls, parser: argparse.ArgumentParser) -> None:
+        super().add_args(parser)
+        settings.note_given_flags(parser)
+
+    def start(self, trainer: Any, saved: dict[str, Any] | None, is_loaded: bool) -> Run:
+        """Called once any checkpoint's weights are loaded, with the state of a run that resumes."""
         _check_model(trainer.get_model())
-        self._check_best_metric(trainer.cfg.checkpoint)
-        if loaded is None and not getattr(trainer.get_model(), "is_pretrained", False):
+        if not is_loaded and not getattr(trainer.get_model(), "is_pretrained", False):
             logger.warning(
                 "no checkpoint was loaded, and RL learns little from random weights: "
                 "pass --finetune-from-model"
             )
-        saved = (loaded or {}).get("dorb")
-        if saved and not trainer.get_num_updates():
-            logger.warning(
-                "the optimizer state was reset or not saved, so the schedule starts anew"
-            )
-            saved = None
         self.run = Run(trainer, saved)
+        return self.run
 
     def forward(self, model: Any, sample: Batch, reduce: bool = True) -> tuple[Tensor, int, Sums]:
         if self.training and torch.is_grad_enabled():
@@ -87,24 +89,6 @@ class PolicyGradientCriterion(FairseqCriterion):
     @staticmethod
     def logging_outputs_can_be_summed() -> bool:
         return True
-
-    def _check_best_metric(self, flags: Any) -> None:
-        metric = flags.best_checkpoint_metric
-        logged = [f"reward_{name}" for name in (*self.rewards.by_name, "mean")]
-        if metric in ("loss", "nll_loss", "ppl"):
-            logger.warning(
-                "checkpoint_best.pt and --patience follow cross-entropy, which RL often raises: "
-                "pass --best-checkpoint-metric reward_mean --maximize-best-checkpoint-metric"
-            )
-        if not metric.startswith("reward_"):
-            return
-        if metric not in logged:
-            raise DorbError(f"--best-checkpoint-metric {metric} is not one of {', '.join(logged)}")
-        if not flags.maximize_best_checkpoint_metric:
-            raise DorbError(
-                f"--best-checkpoint-metric {metric} needs --maximize-best-checkpoint-metric, "
-                "or the worst checkpoint would be kept"
-            )
 
 
 @register_criterion("scst", dataclass=config.ScstConfig)

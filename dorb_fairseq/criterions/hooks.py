@@ -1,9 +1,10 @@
-"""The five moments at which fairseq does not call a criterion, and ours need it to.
+"""The moments in an update at which fairseq does not call a criterion, and ours need it to.
 
 Without them a bandit would reset on resume, and could not tell an update from one of the several
 forward passes that make it. Other criteria are left as they are.
 """
 
+import logging
 from typing import Any
 
 from fairseq.tasks import FairseqTask
@@ -13,13 +14,10 @@ from dorb_fairseq.criterions import alarm, meters
 from dorb_fairseq.criterions.criterion import PolicyGradientCriterion, ours
 from dorb_fairseq.criterions.patching import Method, around
 
-
-@around(Trainer, "load_checkpoint")
-def _start_run(load: Method, trainer: Any, *args: Any, **kwargs: Any) -> Any:
-    extra_state = load(trainer, *args, **kwargs)
-    if criterion := ours(trainer):
-        criterion.start(trainer, extra_state)
-    return extra_state
+# fairseq logs this for each pair of layers that lack a bias, which is hundreds of lines for T5.
+logging.getLogger(Trainer.__module__).addFilter(
+    lambda record: not str(record.msg).startswith("detected shared parameter")
+)
 
 
 @around(Trainer, "train_step")

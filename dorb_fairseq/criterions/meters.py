@@ -4,9 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
-from statistics import fmean
 from typing import Any
 
+import numpy as np
 from fairseq import metrics, utils
 
 from dorb_fairseq.criterions.reward_set import RewardSet
@@ -50,17 +50,23 @@ def log_validation_scores(outputs: Sequence[dict[str, Any]], rewards: RewardSet)
     for key in keys:
         metrics.log_scalar_sum(key, sums[key])
 
-    def mean_score(names: Sequence[str], meters: Any) -> float:
-        totals = {key: meters[key].sum for key in keys}
-        return round(fmean(rewards.score(name, totals) for name in names), 5)
+    def totals(name: str, meters: Any) -> np.ndarray:
+        return rewards.totals(name, {key: meters[key].sum for key in keys})
+
+    def printed(name: str, meters: Any) -> float:
+        return round(float(rewards.by_name[name].reported_scores(totals(name, meters)[None])[0]), 4)
+
+    def mean(meters: Any) -> float:
+        scores = {name: r.corpus_score(totals(name, meters)) for name, r in rewards.by_name.items()}
+        return round(rewards.mean(scores, rewards.arms), 4)
 
     for name in rewards.by_name:
-        metrics.log_derived(f"reward_{name}", partial(mean_score, [name]))
-    metrics.log_derived("reward_mean", partial(mean_score, rewards.arms))
+        metrics.log_derived(f"reward_{name}", partial(printed, name))
+    metrics.log_derived("reward_mean", mean)
 
 
 def log_round(line: Mapping[str, Any], seconds: Mapping[str, float], share: float) -> None:
-    """Puts the run log's latest line among the training values, which dashboards receive."""
+    """Puts the latest round among the training values, which dashboards receive."""
     arms = list(line["probabilities"])
     series = {"round_output_len": line["length"], "validation_share": share}
     for prefix, values in (

@@ -1,13 +1,12 @@
 """Lets a resumed run, under any criterion, remember that validation has stopped improving."""
 
 import logging
-import sys
 from typing import Any
 
 from fairseq import checkpoint_utils
 from fairseq.trainer import Trainer
 
-from dorb_fairseq.criterions.patching import Method, around
+from dorb_fairseq.criterions.patching import Method, around, training_scripts
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +41,4 @@ def _recall_validations(load: Method, cfg: Any, trainer: Any, **kwargs: Any) -> 
 
 def _patience_count() -> dict[str, Any]:
     """The `best` score and the `num_runs` since, which fairseq keeps on a function."""
-    for name in ("__main__", "fairseq_cli.train"):  # the first under `python -m`
-        if function := getattr(sys.modules.get(name), "should_stop_early", None):
-            return vars(function)
-    return {}
+    return next((vars(script["should_stop_early"]) for script in training_scripts()), {})

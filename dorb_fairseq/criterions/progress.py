@@ -2,18 +2,24 @@
 
 import json
 import logging
-from dataclasses import fields
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import torch
+from omegaconf import OmegaConf
 
 from dorb_fairseq.criterions.batches import BatchReader
-from dorb_fairseq.criterions.config import ScstConfig
 from dorb_fairseq.criterions.credit import Credit
-from dorb_fairseq.criterions.round_validation import RoundValidation
+from dorb_fairseq.criterions.run_log import set_aside
 from dorb_fairseq.criterions.update import Update
+from dorb_fairseq.criterions.validation import ValidationSubset
 from dorb_fairseq.decoding.modes import without_dropout
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.evaluation.report.records import PROGRESS_FILE, read_progress
+from dorb_fairseq.evaluation.verdict import Verdict
 from dorb_fairseq.files import write_whole
 
 logger = logging.getLogger(__name__)
@@ -23,19 +29,48 @@ _CREDIT_ROWS = 3
 
 
 class Progress:
-    def __init__(self, trainer: Any, subset: RoundValidation, saved: dict[str, Any] | None) -> None:
+    def __init__(
+        self, trainer: Any, subset: ValidationSubset, saved: dict[str, Any] | None
+    ) -> None:
         criterion = trainer.get_criterion()
         self._model, self._showcase = trainer.get_model(), subset.showcase
         self._reader: BatchReader = criterion.reader
         self._update: Update = criterion.update
-        self._path = Path(trainer.cfg.checkpoint.save_dir) / "progress.json"
-        cfg = criterion.cfg
-        flags = {f.name: getattr(cfg, f.name) for f in fields(ScstConfig) if f.name != "_name"}
-        self._settings = {"criterion": cfg._name, **flags, "valid_size": subset.size}
+        self._path = Path(trainer.cfg.checkpoint.save_dir) / PROGRESS_FILE
+        self._updates_at_launch: int = trainer.get_num_updates()
+        self._settings = _settings(trainer) | {"valid_size": subset.size}
+        self._changes: list[str] = list(saved.get("changes", ())) if saved else []
+        self.verdict: Verdict | None = None
         # Filled by a new run's first `write`, which only the process that saves checkpoints makes.
         self._before: list[str] = saved["before"] if saved else []
         if saved:
             self._update.stopwatch.seconds.update(saved["seconds"])
+
+    def note_origin(self, start: Path | None, changed: Mapping[str, Any]) -> None:
+        """The checkpoint that the run began from, and what settings were before it resumed."""
+        for path, before in changed.items():
+            name = path.partition(".")[2]
+            self._changes.append(f"{name} was {before} until update {self._updates_at_launch}")
+        start_name = str(start) if start else self._settings["start"]
+        self._settings |= {"start": start_name, "changes": self._changes or None}
+
+    def final_verdict(self, updates: int) -> Verdict | None:
+        """The one on file, if the run ended there after this many updates."""
+        found = read_progress(self._path)
+        is_final = found.verdict and found.verdict.is_final and found.update == updates
+        return found.verdict if is_final else None
+
+    def set_earlier_aside(self) -> None:
+        """Keeps a file that is neither this command's nor that of a run that never trained."""
+        if not self._path.exists():
+            return
+        with suppress(DorbError):
+            found = read_progress(self._path)
+            if found.settings == self._settings or (
+                "criterion" in found.settings and not found.update
+            ):
+                return
+        set_aside(self._path)
 
     def log_example(self) -> None:
         """Lets the user see that rewards read real text."""
@@ -60,11 +95,13 @@ class Progress:
             "seconds": self._update.stopwatch.seconds,
             "outputs": outputs,
             "credit": self._describe(credit) if credit else [],
+            "verdict": msgspec.to_builtins(self.verdict),
         }
         write_whole(self._path, json.dumps(progress, indent=1, default=str).encode())
 
     def state_dict(self) -> dict[str, Any]:
-        return {"before": self._before, "seconds": dict(self._update.stopwatch.seconds)}
+        seconds = dict(self._update.stopwatch.seconds)
+        return {"before": self._before, "seconds": seconds, "changes": self._changes}
 
     @torch.no_grad()
     def _decode(self, samples: int) -> list[str]:
@@ -94,3 +131,21 @@ class Progress:
                 }
             )
         return described
+
+
+def _settings(trainer: Any) -> dict[str, Any]:
+    cfg, own = trainer.cfg, trainer.get_criterion().cfg
+    rates = list(cfg.optimization.lr)
+    flags = OmegaConf.to_container(own, resolve=True, enum_to_str=True)
+    return {
+        "criterion": own._name,
+        "start": getattr(cfg.model, "hf_model", None),
+        "lr": rates[0] if len(rates) == 1 else rates,
+        "lr_scheduler": cfg.lr_scheduler._name,
+        "seed": cfg.common.seed,
+        "batch_size": cfg.dataset.batch_size,
+        "max_tokens": cfg.dataset.max_tokens,
+        "update_freq": list(cfg.optimization.update_freq),
+        "processes": trainer.data_parallel_world_size,
+        **{name: x for name, x in flags.items() if name not in ("_name", "given_flags")},
+    }

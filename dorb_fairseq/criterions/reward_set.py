@@ -1,16 +1,19 @@
-"""The run's rewards and metrics, and their corpus-level scores on greedy outputs."""
+"""The run's rewards and metrics, and their corpus-level scores on a model's outputs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 import torch
 
 from dorb_fairseq.criterions.batches import Batch, BatchReader
-from dorb_fairseq.criterions.config import ScstConfig, check_without_references
+from dorb_fairseq.criterions.config import ScstConfig
+from dorb_fairseq.decoding.beam import Beam
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.rewards import Reward, load_reward, load_rewards
+from dorb_fairseq.rewards.function import OwnReward
 from dorb_fairseq.rewards.spec import split_list
 
 
@@ -30,8 +33,6 @@ class RewardSet:
             self.metrics = tuple(known.get(spec) or self._add_metric(spec) for spec in specs)
             if not self.metrics:
                 raise DorbError("--bandit-metrics names no metric")
-        if not reader.has_references:
-            check_without_references(cfg)
         for reward in self.by_name.values():
             if reward.needs_references and not reader.has_references:
                 raise DorbError(
@@ -41,11 +42,18 @@ class RewardSet:
             if reward.needs_training_references:
                 reward.fit(reader.references(train_split))
 
-    def statistics(self, model: Any, batch: Batch, examples: list[Example]) -> list[np.ndarray]:
-        """Decodes greedily. Gives each output's length and whether it was cut [B, 2], then each
-        reward's statistics [B, S]."""
-        policy = self._reader.policy(model, batch)
-        outputs = policy.greedy()
+    def statistics(
+        self, model: Any, batch: Batch, examples: list[Example], beam: Beam | None = None
+    ) -> list[np.ndarray]:
+        """Decodes, greedily if there is no `beam`. Gives each output's length and whether it was
+        cut [B, 2], then each reward's statistics [B, S]."""
+        if beam:
+            limits = (beam.max_len_a * batch["net_input"]["src_lengths"] + beam.max_len_b).long()
+            policy = self._reader.policy(model, batch, limits=limits)
+            outputs = policy.beam_search(beam)
+        else:
+            policy = self._reader.policy(model, batch)
+            outputs = policy.greedy()
         texts = self._reader.texts(outputs.tokens, examples)
         sizes = torch.column_stack([policy.is_real(outputs).sum(1), policy.is_cut(outputs)])
         return [
@@ -68,12 +76,15 @@ class RewardSet:
             sums |= {f"_statistic/{name}/{index}": total for index, total in enumerate(own)}
         return sums
 
-    def score(self, name: str, sums: Mapping[str, float]) -> float:
-        """One reward's corpus-level score, from added-up results of `measure`."""
-        totals: list[float] = []
-        while (key := f"_statistic/{name}/{len(totals)}") in sums:
-            totals.append(float(sums[key]))
-        return self.by_name[name].corpus_score(np.array(totals))
+    def totals(self, name: str, sums: Mapping[str, float]) -> np.ndarray:
+        """One reward's statistics [S], from added-up results of `measure`."""
+        count = self.by_name[name].num_statistics
+        return np.array([float(sums[f"_statistic/{name}/{index}"]) for index in range(count)])
+
+    def mean(self, scores: Mapping[str, float], names: Sequence[str]) -> float:
+        """The mean of some rewards' corpus `scores`, in percent unless all are a user's own."""
+        are_own = all(isinstance(self.by_name[name], OwnReward) for name in names)
+        return fmean(scores[name] for name in names) * (1 if are_own else 100)
 
     def _add_metric(self, spec: str) -> str:
         metric = load_reward(spec, self._reader.lang)

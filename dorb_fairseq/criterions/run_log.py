@@ -13,16 +13,18 @@ FORMAT_VERSION = 1
 class RunLog:
     """Checkpoints carry the lines, so the file can be put back as it was, in any folder."""
 
-    def __init__(self, folder: Path, lines: Sequence[str], is_writer: bool) -> None:
+    def __init__(self, lines: Sequence[str]) -> None:
         self.lines = list(lines)
-        self._path = folder / "bandit.jsonl" if is_writer else None
-        if self._path is not None:
-            text = "".join(f"{line}\n" for line in lines).encode()
-            found = self._path.read_bytes() if self._path.exists() else b""
-            if found and not (text and found.startswith(text)):
-                # Another run's, and not just rounds past our checkpoint.
-                _set_aside(self._path, found)
-            write_whole(self._path, text)
+        self._path: Path | None = None
+
+    def open(self, path: Path) -> None:
+        """Only the process that saves checkpoints keeps the file."""
+        self._path = path
+        text = "".join(f"{line}\n" for line in self.lines).encode()
+        found = path.read_bytes() if path.exists() else b""
+        if found and not (text and found.startswith(text)):
+            set_aside(path)  # another run's, and not just rounds past our checkpoint
+        write_whole(path, text)
 
     def append(self, entry: Mapping[str, Any]) -> None:
         self.lines.append(json.dumps({"format_version": FORMAT_VERSION, **entry}))
@@ -31,9 +33,9 @@ class RunLog:
                 print(self.lines[-1], file=file)
 
 
-def _set_aside(path: Path, content: bytes) -> None:
-    """A run that keeps dying before its first checkpoint leaves one copy, the longest."""
-    number = 1
+def set_aside(path: Path) -> None:
+    """Keeps a file as NAME.1 or the next. A run that keeps dying leaves one copy, the longest."""
+    content, number = path.read_bytes(), 1
     while (backup := path.with_name(f"{path.name}.{number}")).exists():
         kept = backup.read_bytes()
         if kept.startswith(content):

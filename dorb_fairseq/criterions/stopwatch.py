@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-PHASES = ("sampling", "rollouts", "rewards", "gradient", "validation")
+PHASES = ("sampling", "rollouts", "rewards", "gradient", "validation", "selection")
 
 
 class Stopwatch:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dorb_fairseq.evaluation.metrics import Measurement
+from dorb_fairseq.rewards import Reward
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +50,14 @@ def compare_systems(
         against_baseline = () if system is baseline else _test(system, baseline, seed)
         results[name] = Result(system.scores.tolist(), system.mean, sd, interval, *against_baseline)
     return results
+
+
+def paired_interval(reward: Reward, statistics: np.ndarray) -> tuple[float, float]:
+    """The 95% interval of the change from one model's outputs to another's, [2, inputs, S]."""
+    measurement = Measurement(reward, statistics, signature="")
+    before, after = measurement.scores()
+    changes = np.diff(_resample(measurement, resamples=1000, seed=0), axis=0)[0]
+    return _interval(after - before, np.abs(changes - (after - before)))
 
 
 class _System:

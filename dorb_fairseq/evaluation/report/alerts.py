@@ -12,7 +12,7 @@ from dorb_fairseq.evaluation.report.records import Round
 from dorb_fairseq.evaluation.report.run import Run
 from dorb_fairseq.evaluation.report.series import Series
 
-ROUNDS_FOR_SCORES = 8  # fewer tell too little about the noise
+_ROUNDS_FOR_SCORES = 8  # fewer tell too little about the noise
 _ROUNDS_FOR_LENGTH = 3
 _ROUNDS_FOR_AN_ARM = 25
 
@@ -33,8 +33,20 @@ def find_alerts(run: Run, metrics: Mapping[str, Metric]) -> list[Alert]:
     return [*_falling_scores(run, metrics), *_length_drift(run), *_idle_bandit(run, metrics)]
 
 
+def pending_checks(run: Run) -> list[str]:
+    """The checks that this run has too few rounds for, so that silence is not taken for a pass."""
+    needed = {"the outputs' length": _ROUNDS_FOR_LENGTH, "falling scores": _ROUNDS_FOR_SCORES}
+    if len(run.probabilities) != 1 and run.schedule in ("sm", "hm"):
+        needed["whether the bandit learns"] = _rounds_for_bandit(run)
+    return [f"{what} (from round {n})" for what, n in needed.items() if len(run.rounds) < n]
+
+
+def _rounds_for_bandit(run: Run) -> int:
+    return _ROUNDS_FOR_AN_ARM * max(len(run.probabilities), 2) * max(len(run.children), 1)
+
+
 def _falling_scores(run: Run, metrics: Mapping[str, Metric]) -> Iterator[Alert]:
-    scores = {name: s for name, s in run.scores.items() if len(s) >= ROUNDS_FOR_SCORES}
+    scores = {name: s for name, s in run.scores.items() if len(s) >= _ROUNDS_FOR_SCORES}
     rose = [name for name, s in scores.items() if s.change > 2 * s.standard_error]
     fell = [
         name
@@ -84,8 +96,7 @@ def _length_drift(run: Run) -> Iterator[Alert]:
 
 def _idle_bandit(run: Run, metrics: Mapping[str, Metric]) -> Iterator[Alert]:
     arms = run.probabilities
-    needed = _ROUNDS_FOR_AN_ARM * len(arms) * max(len(run.children), 1)
-    if len(arms) < 2 or len(run.rounds) < needed or not _is_bandit(run):
+    if len(arms) < 2 or len(run.rounds) < _rounds_for_bandit(run) or not _is_bandit(run):
         return
     if not _arms_differ(run):
         now = ", ".join(f"{metrics[arm].label} {p.values[-1]:.2f}" for arm, p in arms.items())

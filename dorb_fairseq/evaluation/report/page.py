@@ -10,7 +10,7 @@ import jinja2
 
 from dorb_fairseq import __version__
 from dorb_fairseq.evaluation.report import charts, highlights
-from dorb_fairseq.evaluation.report.alerts import ROUNDS_FOR_SCORES, Alert
+from dorb_fairseq.evaluation.report.alerts import Alert, pending_checks
 from dorb_fairseq.evaluation.report.images import render
 from dorb_fairseq.evaluation.report.metrics import LENGTH, Metric
 from dorb_fairseq.evaluation.report.run import Run
@@ -46,7 +46,7 @@ def _environment() -> jinja2.Environment:
         "charts": charts,
         "highlights": highlights,
         "LENGTH": LENGTH,
-        "ROUNDS_FOR_SCORES": ROUNDS_FOR_SCORES,
+        "pending_checks": pending_checks,
         "version": __version__,
     }
     return environment

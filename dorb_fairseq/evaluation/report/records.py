@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeVar
 from msgspec import Meta, Struct, ValidationError, convert
 
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.evaluation.verdict import Verdict
 from dorb_fairseq.files import open_bytes
 
 FORMAT_VERSION = 1
@@ -61,6 +62,7 @@ class Progress(Struct, frozen=True):
     seconds: dict[str, Annotated[float, Meta(ge=0, le=1e12)]] = {}
     outputs: list[Output] = []
     credit: list[Credit] = []
+    verdict: Verdict | None = None
 
 
 class _Versioned(Struct):

@@ -1,0 +1,189 @@
+"""Settles the flags that the user left out: from the run that resumes, or from what suits RL."""
+
+import argparse
+import json
+import logging
+import re
+from dataclasses import fields
+from typing import Any
+
+from fairseq.dataclass.configs import FairseqConfig
+from fairseq.registry import REGISTRIES
+from omegaconf import OmegaConf
+
+from dorb_fairseq.decoding.beam import Beam
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.flags import flag_name
+from dorb_fairseq.rewards.spec import split_list
+
+logger = logging.getLogger(__name__)
+
+Settings = dict[str, Any]  # by path in fairseq's config, such as "optimization.lr"
+
+BY_REWARDS = "rewards"  # our criteria's --best-checkpoint-metric, unless another is named
+METRIC = "checkpoint.best_checkpoint_metric"
+MAXIMIZE = "checkpoint.maximize_best_checkpoint_metric"
+_BEAM_FLAGS = [entry.name for entry in fields(Beam)]
+
+# Together these say what a best score means.
+BASIS = (
+    METRIC, MAXIMIZE, "dataset.valid_subset", "criterion.best_valid_size",
+    *(f"criterion.{name}" for name in _BEAM_FLAGS),
+)  # fmt: skip
+# A run that resumes may be given other values of these, to fit another machine or to go on longer.
+_MAY_CHANGE = (
+    *BASIS, "dataset.batch_size", "dataset.max_tokens", "optimization.update_freq",
+    "task.max_output_length", "criterion.sample_max_len_a", "criterion.sample_max_len_b",
+    "criterion.rollout_max_tokens", "criterion.sampler", "criterion.report_accuracy",
+    "lr_scheduler.total_num_update",
+)  # fmt: skip
+_PARTS = ("criterion", "optimizer", "lr_scheduler")  # all their flags are settings of a run
+_OTHERS = ("common.seed", "optimization.lr", "optimization.clip_norm", "optimization.sentence_avg")
+_NO_SETTINGS = ("given_flags", "max_update", "tpu", "maximize_best_checkpoint_metric")
+_RUNNING_OPTIONS = re.compile(r":(batch_size|cache_size|timeout)=[^:,]*|:device=\w+(:\d+)?")
+_NEEDS_REFERENCES = {"mle_weight": 0.0, "prior": "none", "transport_weight": 0.0, "mixer_step": 0}
+
+
+def note_given_flags(parser: argparse.ArgumentParser) -> None:
+    """Has the parser fill in `given_flags`, since a value alone does not tell who chose it."""
+    parse = parser.parse_known_args
+
+    def parse_and_note(args: Any = None, namespace: Any = None) -> Any:
+        flags, rest = parse(args, namespace)
+        # argparse adds no default where the namespace has a value already.
+        typed, _ = parse(args, argparse.Namespace(**dict.fromkeys(vars(flags))))
+        flags.given_flags = ",".join(name for name, x in vars(typed).items() if x is not None)
+        return flags, rest
+
+    vars(parser)["parse_known_args"] = parse_and_note
+
+
+def read(cfg: Any) -> Settings:
+    """The settings in a run's whole config, or in that of a checkpoint, as plain values."""
+    found: Settings = {}
+    for part in dict.fromkeys(path.partition(".")[0] for path in (*_MAY_CHANGE, *_OTHERS, *_PARTS)):
+        node = cfg.get(part)
+        if not OmegaConf.is_config(node):  # an older optimizer or task has a copy of all flags
+            found[f"{part}._name"] = getattr(node, "_name", None)
+            continue
+        for name, value in OmegaConf.to_container(node, resolve=True, enum_to_str=True).items():
+            path = f"{part}.{name}"
+            if path in (*_MAY_CHANGE, *_OTHERS) or (part in _PARTS and name not in _NO_SETTINGS):
+                found[path] = value
+    found.pop("task._name", None)
+    if found[METRIC] == "loss" and is_ours(cfg) and not _is_given(cfg, METRIC):
+        found |= {METRIC: BY_REWARDS, MAXIMIZE: True}
+    return found
+
+
+def is_ours(cfg: Any) -> bool:
+    config = REGISTRIES["criterion"]["dataclass_registry"].get(cfg.criterion._name)
+    return hasattr(config, "given_flags")
+
+
+def settle(cfg: Any, saved: Settings | None) -> None:
+    """Completes `cfg` under one of our criteria. `saved` are those of the run that it resumes."""
+    if saved:
+        _restore(cfg, saved)
+    else:
+        _drop_unasked_warmup(cfg)
+        _decode_as_eval_bleu_does(cfg)
+    _choose_metric(cfg, saved)
+    if cfg.checkpoint.write_checkpoints_asynchronously:
+        logger.info("writing checkpoints at once, since in the background fairseq skips some")
+        cfg.checkpoint.write_checkpoints_asynchronously = False
+
+
+def changed(cfg: Any, saved: Settings) -> Settings:
+    """Those of a resumed run's settings that now have another value, with the earlier one."""
+    now = read(cfg)
+    return {path: x for path, x in saved.items() if path in _MAY_CHANGE and x != now.get(path, x)}
+
+
+def do_without_references(criterion: Any) -> None:
+    """Turns off those of a criterion's defaults that read references."""
+    cfg = criterion._get_root() if OmegaConf.is_config(criterion) else None
+    for name, off in _NEEDS_REFERENCES.items():
+        if (value := getattr(criterion, name)) == off:
+            continue
+        if cfg is None or cfg is criterion or _is_given(cfg, f"criterion.{name}"):
+            raise DorbError(
+                f"the data has no references, which {flag_name(name)} {value} reads: "
+                f"pass {flag_name(name)} {off}, and hold the model in place with --kl-weight"
+            )
+        logger.info("the data has no references, so %s is %s", flag_name(name), off)
+        criterion[name] = cfg.criterion[name] = off  # the second is what checkpoints record
+
+
+def _is_given(cfg: Any, path: str) -> bool:
+    part, name = path.split(".")
+    if (given := cfg.criterion.get("given_flags")) is not None:
+        return name in given.split(",")
+    # Hydra has merged the user's values with the defaults before it loads the plugin.
+    if part in REGISTRIES:
+        config = REGISTRIES[part]["dataclass_registry"][cfg[part]._name]
+    else:
+        config = FairseqConfig.__dataclass_fields__[part].type
+    default = config()._get_default(name) if hasattr(config, "_get_default") else None
+    return not str(default).startswith("${") and cfg[part][name] != default
+
+
+def _restore(cfg: Any, saved: Settings) -> None:
+    """The run goes on as it began, whatever the defaults are today."""
+    now = read(cfg)
+    for path, before in sorted(saved.items(), key=lambda item: not item[0].endswith("._name")):
+        if path in (METRIC, MAXIMIZE) or now.get(path, before) == before:
+            continue
+        part, name = path.split(".")
+        flag = flag_name(part if name == "_name" else name)
+        if name != "_name" and not _is_given(cfg, path):
+            logger.info("resuming with %s %s, as the run began", flag, _shown(before))
+            cfg[part][name] = before
+        elif path not in _MAY_CHANGE and _meaning(now[path]) != _meaning(before):
+            raise DorbError(
+                f"cannot resume with {flag} {_shown(now[path])}: the run in "
+                f"{cfg.checkpoint.save_dir} began with {_shown(before)}. "
+                "To train with other settings, use a new --save-dir"
+            )
+
+
+def _shown(value: Any) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def _meaning(value: Any) -> list[str]:
+    """Less what may differ: a user's file may have moved, and a reward run on other hardware."""
+    items = split_list(_RUNNING_OPTIONS.sub("", _shown(value)).strip("()[]"))
+    return [re.sub(r"^[^:]*[/\\]", "", item) for item in items]
+
+
+def _drop_unasked_warmup(cfg: Any) -> None:
+    """`inverse_sqrt` warms up for 4,000 updates by default, longer than most RL runs last."""
+    paths = ("lr_scheduler.warmup_updates", "lr_scheduler.warmup_init_lr")
+    if cfg.lr_scheduler._name == "inverse_sqrt" and not any(_is_given(cfg, p) for p in paths):
+        cfg.lr_scheduler.warmup_init_lr = cfg.optimization.lr[0]
+        logger.info(
+            "no warm-up was asked for, so inverse_sqrt starts at --lr, and decays from update %d",
+            cfg.lr_scheduler.warmup_updates,
+        )
+
+
+def _decode_as_eval_bleu_does(cfg: Any) -> None:
+    """A command that has --eval-bleu-args has said how its model is decoded."""
+    for name, value in json.loads(getattr(cfg.task, "eval_bleu_args", None) or "{}").items():
+        if name in _BEAM_FLAGS and not _is_given(cfg, f"criterion.{name}"):
+            cfg.criterion[name] = value
+
+
+def _choose_metric(cfg: Any, saved: Settings | None) -> None:
+    flags = cfg.checkpoint
+    metric, maximize = flags.best_checkpoint_metric, flags.maximize_best_checkpoint_metric
+    if not _is_given(cfg, METRIC):
+        metric, maximize = (saved[METRIC], saved[MAXIMIZE]) if saved else (BY_REWARDS, True)
+        if cfg.criterion.given_flags is not None and metric != BY_REWARDS:
+            cfg.criterion.given_flags += ",best_checkpoint_metric"  # for the next to resume
+    # Nobody wants the lowest of these.
+    maximize |= metric in (BY_REWARDS, "bleu", "accuracy") or metric.startswith("reward_")
+    flags.best_checkpoint_metric, flags.maximize_best_checkpoint_metric = metric, maximize
+    if cfg.lr_scheduler._name == "reduce_lr_on_plateau":
+        cfg.lr_scheduler.maximize_best_checkpoint_metric = maximize
