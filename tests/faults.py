@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import multiprocessing
 import os
 import resource
 import signal
@@ -58,6 +59,20 @@ def kill_after_calls(stage, visit, calls, rank):
         return proceed()
 
     _at(stage, visit, act)
+
+
+def send_signal(number, visit, victim, rank):
+    """In the middle of an update, and to the data loader's workers too, as a job scheduler does."""
+
+    def act(proceed):
+        for worker in multiprocessing.active_children():
+            os.kill(worker.pid, number)
+        os.kill(os.getpid(), number)
+        return proceed()
+
+    if rank == victim:
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+        _at("update", visit, act)
 
 
 def fill_disk(stage, visit, room, folder, rank):

@@ -21,6 +21,7 @@ dorb_fairseq.register()
 
 ROOT = Path(__file__).parents[1]
 REWARDS = Path(__file__).with_name("toy_rewards.py")
+RUN_FILES = ["bandit.jsonl", "progress.json", "checkpoint_best.pt", "checkpoint_last.pt"]
 WORDS = ["ant", "bee", "cat", "dog", "eel", "fox", "gnu", "hen"]
 
 _SIZES = " ".join(
@@ -117,6 +118,14 @@ def train_in_two_processes(data, flags, **kwargs):
 
 def run_log(save_dir):
     return [json.loads(line) for line in (save_dir / "bandit.jsonl").read_text().splitlines()]
+
+
+def verdict(save_dir):
+    return json.loads((save_dir / "progress.json").read_text())["verdict"]
+
+
+def updates_of(checkpoint):
+    return torch.load(checkpoint)["optimizer_history"][-1]["num_updates"]
 
 
 def trained_weights(checkpoint):

@@ -93,7 +93,7 @@ def _checkpoints(flags: Any) -> dict[Path, int]:
 
 def _named_checkpoint(flags: Any) -> Path | None:
     """The one that a config starts from, if it is a local file."""
-    name = flags.finetune_from_model or flags.get("continue_once")
+    name = flags.finetune_from_model or flags.get("continue_once", None)
     if flags.restore_file != "checkpoint_last.pt":
         name = flags.restore_file.replace(".pt", f"{flags.checkpoint_suffix}.pt")
     return Path(name) if name and "://" not in name else None

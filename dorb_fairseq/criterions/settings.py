@@ -62,7 +62,7 @@ def read(cfg: Any) -> Settings:
     """The settings in a run's whole config, or in that of a checkpoint, as plain values."""
     found: Settings = {}
     for part in dict.fromkeys(path.partition(".")[0] for path in (*_MAY_CHANGE, *_OTHERS, *_PARTS)):
-        node = cfg.get(part)
+        node = cfg.get(part, None)
         if not OmegaConf.is_config(node):  # an older optimizer or task has a copy of all flags
             found[f"{part}._name"] = getattr(node, "_name", None)
             continue
@@ -117,7 +117,7 @@ def do_without_references(criterion: Any) -> None:
 
 def _is_given(cfg: Any, path: str) -> bool:
     part, name = path.split(".")
-    if (given := cfg.criterion.get("given_flags")) is not None:
+    if (given := cfg.criterion.get("given_flags", None)) is not None:
         return name in given.split(",")
     # Hydra has merged the user's values with the defaults before it loads the plugin.
     if part in REGISTRIES:

@@ -32,7 +32,8 @@ def test_report_prints_warnings_and_the_path_without_importing_torch(monkeypatch
     result = dorb("report one new")
     warning, *rest = result.stdout.splitlines()
     assert warning.startswith("Warning for one: Outputs are getting shorter.")
-    assert rest == ["new: no round has finished yet", "Wrote one/report.html"]
+    pending = "Not checked yet in one: falling scores (from round 8)."
+    assert rest == [pending, "new: no round has finished yet", "Wrote one/report.html"]
     assert "2 runs side by side" in Path("one/report.html").read_text()
     assert imports(result) & {"matplotlib", "torch", "fairseq"} == {"matplotlib"}
     assert not imports(dorb("report --help")) & {"matplotlib", "jinja2"}

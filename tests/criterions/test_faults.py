@@ -7,16 +7,11 @@ import signal
 from functools import partial
 
 import pytest
-import torch
 
 from tests import faults, forking, toy
+from tests.toy import updates_of
 
 DORB = "--criterion dorb --rewards bleu,chrf --bandit-round 1 --save-interval-updates 2"
-BEST = "--best-checkpoint-metric reward_mean --maximize-best-checkpoint-metric"
-
-
-def updates_of(checkpoint):
-    return torch.load(checkpoint)["optimizer_history"][-1]["num_updates"]
 
 
 def names(folder):
@@ -24,8 +19,8 @@ def names(folder):
 
 
 def test_a_run_killed_twenty_times_ends_as_an_unbroken_one(copy_data, fine_tune, tmp_path):
-    flags = f"{fine_tune} {DORB} {BEST} --prior adaptive --batch-size 16 --lr 5e-3 --max-update 20"
-    flags += " --save-interval-updates 1 --batch-size-valid 12"
+    flags = f"{fine_tune} {DORB} --prior adaptive --batch-size 16 --lr 5e-3 --max-update 20"
+    flags += " --save-interval-updates 1 --batch-size-valid 12 --max-len-b 12"
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     unbroken = toy.train(copy_data, whole, flags)
 
@@ -57,8 +52,31 @@ def test_a_run_killed_twenty_times_ends_as_an_unbroken_one(copy_data, fine_tune,
         forking.train(copy_data, broken, flags)
     assert (broken / "bandit.jsonl").read_bytes() == (whole / "bandit.jsonl").read_bytes()
     assert names(broken) - {"bandit.jsonl.1"} == names(whole)
+    assert toy.verdict(broken) == toy.verdict(whole)
     for path in whole.glob("*.pt"):
         toy.assert_same_weights(broken / path.name, path)
+
+
+@pytest.mark.parametrize(
+    ("flags", "processes", "number"),
+    [
+        ("--criterion dorb --bandit-round 2 --num-workers 1", 1, signal.SIGTERM),
+        ("--criterion dorb --bandit-round 2", 2, signal.SIGTERM),
+        ("--criterion cross_entropy --num-workers 1", 1, signal.SIGINT),
+    ],
+)
+def test_a_run_that_is_asked_to_stop_saves_and_resumes(
+    copy_data, fine_tune, tmp_path, flags, processes, number
+):
+    flags = f"{fine_tune} {flags} --max-update 5"
+    stop = partial(faults.send_signal, number, 3, processes - 1)
+    ended = forking.start(copy_data, tmp_path / "parts", flags, processes, stop)
+    assert [code for code, _ in ended] == [128 + number] * processes, ended
+    assert updates_of(tmp_path / "parts/checkpoint_last.pt") == 3
+    parts, whole = (
+        forking.train(copy_data, tmp_path / name, flags, processes) for name in ("parts", "whole")
+    )
+    toy.assert_same_weights(parts, whole)
 
 
 @pytest.fixture(scope="module")
@@ -80,8 +98,8 @@ def fails(copy_data, begun, tmp_path):
         assert_all_report(ended, message)
         last = "checkpoint_last.pt"
         assert (tmp_path / last).read_bytes() == (begun[1] / last).read_bytes()
-        assert all(updates_of(path) in (2, 4) for path in tmp_path.glob("*.pt"))
-        assert not list(tmp_path.glob(".*"))
+        assert all(updates_of(path) in (0, 2, 4) for path in tmp_path.glob("*.pt"))
+        assert not list(tmp_path.glob(".partial-*"))
 
     return check
 

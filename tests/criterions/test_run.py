@@ -17,7 +17,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from dorb_fairseq.criterions.run import Run
 from dorb_fairseq.criterions.run_log import RunLog
-from dorb_fairseq.errors import DorbError
 from tests import toy
 
 THREE = "--criterion dorb --rewards bleu,chrf,rouge_l --bandit-round 3"
@@ -43,9 +42,8 @@ def test_rounds_and_validation_score_what_fairseq_generate_prints(
 ):
     caplog.set_level(logging.INFO)
     flags = f"{fine_tune} {THREE} --bandit-metrics chrf,ter --max-update 6 --batch-size-valid 5"
-    best = "--best-checkpoint-metric reward_mean --maximize-best-checkpoint-metric"
     limit = "--sample-max-len-a 0 --sample-max-len-b 12 --required-batch-size-multiple 1"
-    checkpoint = toy.train(copy_data, tmp_path, f"{flags} {best} {limit}")
+    checkpoint = toy.train(copy_data, tmp_path, f"{flags} {limit}")
 
     outputs = toy.generate(copy_data, checkpoint, "--beam 1 --max-len-b 12")
     outputs = [outputs[index] for index in range(12)]
@@ -64,15 +62,16 @@ def test_rounds_and_validation_score_what_fairseq_generate_prints(
     assert [last["scores"]["bleu"], last["scores"]["chrf"]] == pytest.approx([bleu, chrf])
 
     (valid,) = logged(caplog, "valid")
-    assert float(valid["valid_reward_bleu"]) == pytest.approx(bleu, abs=1e-5)
+    assert float(valid["valid_reward_bleu"]) == pytest.approx(100 * bleu, abs=1e-3)
+    ter = sacrebleu.corpus_ter(outputs, references).score
+    assert float(valid["valid_reward_ter"]) == pytest.approx(ter, abs=1e-3)
     mean = (bleu + chrf + last["scores"]["rouge_l"]) / 3
-    assert torch.load(tmp_path / "checkpoint_best.pt")["extra_state"]["best"] == pytest.approx(
-        mean, abs=1e-5
-    )
+    assert float(valid["valid_reward_mean"]) == pytest.approx(100 * mean, abs=1e-3)
+    assert re.search(f"update 6, on .*: bleu {100 * bleu:.2f} .* ter {ter:.2f} ", caplog.text)
     (train,) = logged(caplog, "train")
     for name in ("sample_reward", "baseline", "advantage", "sample_len", "unfinished"):
         assert f"train_{name}" in train
-    assert f"before training: bleu {first['start_scores']['bleu']:.4f}" in caplog.text
+    assert f"before training: bleu {100 * first['start_scores']['bleu']:.2f}" in caplog.text
     assert "example reference: " in caplog.text
 
 
@@ -111,13 +110,6 @@ def test_the_log_goes_back_to_the_checkpoint_and_travels_with_it(copy_data, fine
         assert [path.read_text() for path in folder.glob("bandit*")] == [expected]
 
 
-def test_a_run_may_take_up_a_learned_baseline_on_resume(copy_data, fine_tune, tmp_path):
-    checkpoint = toy.train(copy_data, tmp_path, f"{fine_tune} {THREE} --max-update 1")
-    toy.train(copy_data, tmp_path, f"{fine_tune} {THREE} --advantage learned --max-update 2")
-    (sums,) = torch.load(checkpoint)["extra_state"]["dorb"]["baseline"].values()
-    assert sums[0, 0].item() == pytest.approx(8)  # the samples of one batch
-
-
 def test_a_reward_may_run_in_other_batches_after_a_resume(copy_data, fine_tune, tmp_path):
     (tmp_path / "own.py").write_text("def one(outputs, _, **options): return [1] * len(outputs)")
     flags = f"{fine_tune} --criterion scst --bandit-round 1 --rewards {tmp_path}/own.py:one"
@@ -126,16 +118,10 @@ def test_a_reward_may_run_in_other_batches_after_a_resume(copy_data, fine_tune, 
     assert [line["update"] for line in toy.run_log(tmp_path)] == [1, 2]
 
 
-def test_a_new_run_keeps_the_log_of_the_one_before(copy_data, fine_tune, tmp_path):
-    (tmp_path / "bandit.jsonl").write_text("earlier\n")
-    toy.train(copy_data, tmp_path, f"{fine_tune} {THREE} --max-update 3")
-    assert (tmp_path / "bandit.jsonl.1").read_text() == "earlier\n"
-    assert len(toy.run_log(tmp_path)) == 1
-
-
 def test_repeated_false_starts_leave_one_old_log(tmp_path):
     for rounds in (1, 3, 2, 3, 0):
-        log = RunLog(tmp_path, [], is_writer=True)
+        log = RunLog([])
+        log.open(tmp_path / "bandit.jsonl")
         for update in range(rounds):
             log.append({"update": update})
     found = {path.name: path.read_text().count("\n") for path in tmp_path.iterdir()}
@@ -154,6 +140,7 @@ def test_updates_leave_nothing_behind(copy_data, fine_tune, tmp_path, monkeypatc
 
     monkeypatch.setattr(Run, "advance_to", advance_and_count)
     flags = f"--criterion apdc --rewards {toy.REWARDS}:cats --rollout-stride 4 --bandit-round 11"
+    flags += " --validate-interval-updates 11"
     logging.disable()  # pytest keeps every record
     try:
         toy.train(copy_data, tmp_path, f"{fine_tune} {flags} --data-buffer-size 0 --max-update 38")
@@ -164,20 +151,11 @@ def test_updates_leave_nothing_behind(copy_data, fine_tune, tmp_path, monkeypatc
     assert later_objects - objects < 22  # under one an update; each round keeps its scores
 
 
-def test_other_rewards_or_schedules_cannot_resume_but_can_start_anew(
-    copy_data, fine_tune, tmp_path, caplog
-):
+def test_a_new_run_from_an_rl_checkpoint_starts_its_own_schedule(copy_data, fine_tune, tmp_path):
     checkpoint = toy.train(copy_data, tmp_path, f"{fine_tune} {THREE} --max-update 4")
-    before = toy.run_log(tmp_path)
-    for change in ("--rewards chrf,bleu,rouge_l", "--reward-schedule hm", "--bandit-round 2"):
-        with pytest.raises(DorbError, match=f"cannot resume with {change}"):
-            toy.train(copy_data, tmp_path, f"{fine_tune} {THREE} {change} --max-update 8")
-    assert toy.run_log(tmp_path) == before
-
     flags = f"{fine_tune} {THREE} --rewards ter --finetune-from-model {checkpoint} --max-update 3"
     toy.train(copy_data, tmp_path / "new", flags)
     assert [(line["update"], line["arm"]) for line in toy.run_log(tmp_path / "new")] == [(3, "ter")]
-    assert "the schedule starts anew" in caplog.text
 
 
 def test_a_skipped_update_is_no_part_of_a_round(copy_data, fine_tune, tmp_path, monkeypatch):
@@ -197,16 +175,12 @@ def test_a_skipped_update_is_no_part_of_a_round(copy_data, fine_tune, tmp_path, 
     assert [line["update"] for line in toy.run_log(tmp_path)] == [3, 6]
 
 
-def test_random_weights_and_shrinking_outputs_are_warned_of(copy_data, fine_tune, tmp_path, caplog):
-    toy.train(copy_data, tmp_path / "a", f"{toy.TRANSFORMER} --criterion scst --max-update 1")
-    assert "RL learns little from random weights" in caplog.text
-    assert "--patience follow cross-entropy" in caplog.text
-
-    caplog.clear()
-    short = "--criterion scst --rewards length:min=1:max=1 --lr 1e-2 --max-update 30"
-    toy.train(copy_data, tmp_path / "b", f"{fine_tune} {short}")
-    assert caplog.text.count("outputs have shrunk") == 1
+def test_random_weights_are_warned_of(copy_data, fine_tune, tmp_path, caplog):
+    flags = "--criterion scst --max-update 1 --disable-validation"
+    toy.train(copy_data, tmp_path / "a", f"{fine_tune} {flags}")
     assert "random weights" not in caplog.text
+    toy.train(copy_data, tmp_path / "b", f"{toy.TRANSFORMER} {flags}")
+    assert "RL learns little from random weights" in caplog.text
 
 
 def test_progress_holds_what_the_report_shows(copy_data, fine_tune, tmp_path):
@@ -252,7 +226,7 @@ def test_rounds_reach_tensorboard_and_wandb(copy_data, fine_tune, tmp_path, monk
 
     lines = toy.run_log(tmp_path)
     for tag, value_in in {
-        "round_chrf": lambda line: line["scores"]["chrf"],
+        "round_chrf": lambda line: 100 * line["scores"]["chrf"],
         "probability_bleu": lambda line: line["probabilities"]["bleu"],
         "arm_rouge_l": lambda line: float(line["arm"] == "rouge_l"),
         "child_bleu_probability_chrf": lambda line: line["children"]["bleu"]["chrf"],

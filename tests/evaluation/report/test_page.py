@@ -16,6 +16,21 @@ from tests.evaluation.report.simulated import CREDIT, OUTPUT, as_run, simulate
 MARKUP = '<script>alert("两只狗")</script> &amp; {{ 1 }}'
 REWARD, NAME = r"<u>$\bad{$ 简洁", "_<u>$x^$"
 PROMISED = ("update", "arm", "probabilities", "scores", "scaled")
+VERDICT = {
+    "candidates": [
+        {"update": 0, "scores": {"bleu": 37.5, MARKUP: 1}, "length": 15},
+        {"update": 30, "scores": {"bleu": 36.0, MARKUP: 1}, "length": 14},
+    ],
+    "kept": 0,
+    "file": "checkpoint_best.pt",
+    "metric": "rewards",
+    "split": MARKUP,
+    "inputs": 1000,
+    "beam": 5,
+    "intervals": {"bleu": (-2, -1)},
+    "advice": MARKUP,
+    "is_final": True,
+}
 
 
 def page_of(*runs):
@@ -43,6 +58,7 @@ def awkward_page():
         seconds={"sampling": 30, "gradient": 90},
         outputs=[{"source": MARKUP, "references": ["x" * 500], "before": "", "after": MARKUP}],
         credit=[{**CREDIT, "reference": MARKUP}],
+        verdict=VERDICT,
     )
     return page_of(run, as_run([], "a-long-name-" * 8))
 
@@ -76,6 +92,17 @@ def test_the_summary_gives_recent_means_against_the_start():
     for line, score in zip(lines, (0.1, 0.31, 0.32, 0.36), strict=True):
         line |= {"scores": {"bleu": score}, "start_scores": {"bleu": 0.3}}
     assert "BLEU 33.0 +3.0 start 30.0 · last 36.0" in text_of(page_of(as_run(lines)))
+
+
+def test_the_page_leads_with_the_saved_model_and_not_with_the_rounds():
+    run = as_run(simulate(3), verdict=VERDICT, settings={"reward_schedule": "sm"})
+    text = text_of(page_of(run))
+    assert text.index("Nothing beat the start.") < text.index("Validation")
+    assert "bleu 37.50 36.00 -1.50 -2.00 to -1.00" in text
+    assert "falling scores (from round 8), whether the bandit learns (from round 50)" in text
+    assert "since the start" not in text
+    assert "No warnings" not in text_of(page_of(as_run(simulate(9), verdict=VERDICT)))
+    assert "No warnings" in text_of(page_of(as_run(simulate(9), verdict=VERDICT | {"kept": 30})))
 
 
 def test_settings_that_differ_come_first():
