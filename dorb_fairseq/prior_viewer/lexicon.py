@@ -80,7 +80,9 @@ def from_checkpoint(path: Path, folder: Path | None, embeddings: str | None) -> 
         (model,), _, task = checkpoint_utils.load_model_ensemble_and_task(
             [str(path)], {"data": str(folder)} if folder else None
         )
-    except Exception as error:  # torch, pickle and each task have errors of their own
+    except DorbError:
+        raise
+    except Exception as error:  # each task has errors of its own
         advice = "" if folder else "; if its data has moved, pass --data"
         raise DorbError(f"cannot load {path}: {error}{advice}") from error
     dictionary, vocabulary = task.target_dictionary, getattr(task, "vocabulary", None)

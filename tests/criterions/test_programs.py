@@ -57,4 +57,4 @@ checkpoint: {{save_dir: {tmp_path / "run"}}}
 
     code, output = toy.run_program(*command, "criterion.rewards=blue", cwd=tmp_path)
     assert code != 0
-    assert re.match(r"dorb_fairseq.errors.DorbError: .*blue", output.splitlines()[-1])
+    assert re.match(r"fairseq-hydra-train: error: .*blue", output.splitlines()[-1])

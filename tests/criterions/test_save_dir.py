@@ -10,7 +10,7 @@ import pytest
 import torch
 from fairseq.tasks import FairseqTask
 
-from dorb_fairseq.criterions.config import DorbConfig
+from dorb_fairseq.criterions.criterion import DorbCriterion
 from dorb_fairseq.errors import DorbError
 from tests import forking, toy
 
@@ -118,8 +118,13 @@ def test_a_run_keeps_its_settings_under_other_defaults(copy_data, fine_tune, tmp
     own = "--samples 2 --seed 5 --lr-scheduler inverse_sqrt --clip-norm 0.1"
     whole = toy.train(copy_data, tmp_path / "whole", f"{flags} {own} --max-update 4")
     toy.train(copy_data, tmp_path / "parts", f"{flags} {own} --max-update 2")
-    for name, value in {"mle_weight": 0.9, "rewards": "ter", "advantage": "shaped"}.items():
-        monkeypatch.setattr(DorbConfig.__dataclass_fields__[name], "default", value)
+    add_args = DorbCriterion.add_args
+
+    def add_with_other_defaults(parser):
+        add_args(parser)
+        parser.set_defaults(mle_weight=0.9, rewards="ter", advantage="shaped")
+
+    monkeypatch.setattr(DorbCriterion, "add_args", add_with_other_defaults)
     assert toy.parse(copy_data, flags).mle_weight == 0.9
     flags += " --lr-scheduler inverse_sqrt --max-update 4"
     toy.assert_same_weights(toy.train(copy_data, tmp_path / "parts", flags), whole)
@@ -168,7 +173,7 @@ def test_a_run_that_never_trained_leaves_its_folder_free(copy_data, fine_tune, t
         toy.train(copy_data, tmp_path, f"{flags} --rewards {toy.REWARDS}:fails_in_training")
     assert (tmp_path / "checkpoint_best.pt").exists()
     toy.train(copy_data, tmp_path, f"{flags} --lr 1e-4")
-    assert sorted(contents(tmp_path)) == sorted(toy.RUN_FILES)
+    assert set(contents(tmp_path)) == {*toy.RUN_FILES, "crash.pt"}
 
 
 def test_a_second_run_at_once_is_refused(copy_data, fine_tune, tmp_path, monkeypatch):
