@@ -344,12 +344,26 @@ def _load_hydra_plugins(run: Callable[[], None]) -> None:
     )
 
 
+def _load_transformers(run: Callable[[], None]) -> None:
+    """It imports these libraries if they are installed, and fails if they are for another torch.
+
+    fairseq pulls in the newest torchaudio, whatever the torch.
+    """
+    for library in ("torchaudio", "torchvision"):
+        try:
+            __import__(library)
+        except Exception:  # the loader's, or torch's on registering an operator
+            sys.modules[library] = None  # type: ignore[assignment]  # Python's mark for "absent"
+    run()
+
+
 _LOADERS = {
     "fairseq": _load_fairseq,
     "fairseq.trainer": _load_trainer,
     "fairseq_cli.hydra_train": _load_hydra_train,
     "hydra.conf": _run_with_hashable_dataclasses,
     "hydra.core.plugins": _load_hydra_plugins,
+    "transformers": _load_transformers,
 }
 
 

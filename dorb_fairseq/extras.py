@@ -1,15 +1,10 @@
 """Imports the libraries of the `hf` and `lora` extras, or says in one line why it cannot."""
 
-import functools
 import importlib
-import logging
-import sys
 from importlib import metadata, util
 from typing import Any
 
 from dorb_fairseq.errors import DorbError
-
-logger = logging.getLogger(__name__)
 
 # Each library's extra and oldest version, as in pyproject.toml. pip holds to them only when asked
 # for the extra, and transformers 5.0 silently gives wrong logits and language tags.
@@ -25,7 +20,6 @@ def import_extra(library: str, needed_by: str) -> Any:
 
     if Version(version := metadata.version(library)) < Version(oldest):
         raise DorbError(f"{needed_by} needs {library} {oldest} or later, not {version}: {install}")
-    _hide_broken_torch_libraries()
     try:
         return importlib.import_module(library)
     except (ImportError, OSError, RuntimeError) as error:
@@ -33,20 +27,3 @@ def import_extra(library: str, needed_by: str) -> Any:
         raise DorbError(
             f"{library} {version} is installed but fails to import: {reason}"
         ) from error
-
-
-@functools.cache
-def _hide_broken_torch_libraries() -> None:
-    """transformers imports these whenever they are installed, though we need neither.
-
-    Each is compiled for one torch, and fairseq pulls in the newest torchaudio whatever the torch.
-    """
-    for library in ("torchaudio", "torchvision"):
-        try:
-            importlib.import_module(library)
-        except Exception as error:  # the loader's, or torch's on registering an operator
-            logger.debug("going without %s: %s", library, error)
-            sys.modules[library] = None  # type: ignore[assignment]  # Python's mark for "absent"
-            # A user's reward may have imported transformers already, which caches what it finds.
-            if checks := sys.modules.get("transformers.utils.import_utils"):
-                getattr(checks, f"is_{library}_available").cache_clear()

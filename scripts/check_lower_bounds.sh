@@ -18,9 +18,4 @@ uv pip freeze --quiet --python "$folder" --exclude-editable | grep -v ^setuptool
 install --resolution lowest-direct --upgrade-package setuptools "$(grep -om1 'setuptools>=[0-9.]*' pyproject.toml)"
 install --constraints "$folder/oldest.txt" --editable ".[dev]" pip
 
-# The tests import transformers themselves, so they too must be kept from a mismatched torchaudio.
-PATH=$folder/bin:$PATH exec "$folder/bin/python" -c '
-import sys, pytest
-from dorb_fairseq.extras import import_extra
-import_extra("transformers", "this check")
-sys.exit(pytest.main())' "$@"
+PATH=$folder/bin:$PATH exec pytest "$@"

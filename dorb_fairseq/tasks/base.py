@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+from dorb_fairseq.decoding.penalty import with_decoder_penalty
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.flags import check_ranges
@@ -100,14 +101,13 @@ class PreparedTask(GeneratingTask):
 
     def build_criterion(self, cfg: Any) -> Any:
         criterion = super().build_criterion(cfg)
-        if not getattr(criterion, "adds_decoder_penalty", False):  # so it is none of ours
-            if not self.has_references and not self.is_restoring:
-                raise DorbError(
-                    f"{self.folder} has no references for this --criterion to learn: "
-                    "use --criterion scst, with rewards that read only the source"
-                )
-            criterion.register_forward_hook(_add_decoder_penalty)
-        return criterion
+        is_ours = getattr(criterion, "adds_decoder_penalty", False)
+        if not (is_ours or self.has_references or self.is_restoring):
+            raise DorbError(
+                f"{self.folder} has no references for this --criterion to learn: "
+                "use --criterion scst, with rewards that read only the source"
+            )
+        return with_decoder_penalty(criterion)
 
     def fill_slots(self, tokens: str, example: Example) -> str:
         """An output's tokens, with the words that it copied spelled out."""
@@ -118,12 +118,3 @@ class PreparedTask(GeneratingTask):
 
     def build_tokenizer(self, args: Any) -> None:
         return None
-
-
-def _add_decoder_penalty(criterion: Any, arguments: tuple[Any, ...], result: Any) -> Any:
-    """Gives fairseq's own criteria the pointer-generator's coverage loss."""
-    penalty = getattr(arguments[0].decoder, "penalty", None)
-    if penalty is None:
-        return result
-    loss, size, logged = result
-    return loss + penalty, size, logged | {"loss": logged["loss"] + penalty.detach()}

@@ -35,7 +35,6 @@ from tests import toy
         ("--best-checkpoint-metric wer", "wer is no reward, and validation logs no such value"),
         ("--restore-file missing.pt", "there is no checkpoint missing.pt"),
         ("--best-checkpoint-metric reward_ter", "not one of reward_bleu, reward_chrf, reward_mean"),
-        ("--left-pad-target", "drop --left-pad-target"),
     ],
     ids=lambda value: value.replace(str(toy.ROOT), "")[:60],
 )

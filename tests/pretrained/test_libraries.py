@@ -44,13 +44,7 @@ def test_a_models_config_cannot_choose_an_attention_kernel(pretrained, tmp_path)
 
 def test_a_torchaudio_built_for_another_torch_is_done_without(tmp_path):
     (tmp_path / "torchaudio.py").write_text("raise OSError('undefined symbol')")
-    code = (
-        "from transformers.utils import is_torchaudio_available\n"
-        "from dorb_fairseq.pretrained import import_transformers\n"
-        "assert is_torchaudio_available()\n"
-        "import_transformers('any')\n"
-        "assert not is_torchaudio_available()\n"
-    )
+    code = "from transformers import utils; assert not utils.is_torchaudio_available()"
     path = os.pathsep.join([str(tmp_path), *sys.path])
     subprocess.run([sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": path}, check=True)
 

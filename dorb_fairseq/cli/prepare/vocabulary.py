@@ -40,10 +40,13 @@ def add_vocabulary(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def vocabulary_settings(args: argparse.Namespace, spellings: Mapping[str, str]) -> dict[str, Any]:
+def vocabulary_settings(
+    args: argparse.Namespace, spellings: Mapping[str, str], langs: tuple[str, str]
+) -> dict[str, Any]:
     """Fields of `Settings`. `spellings` are a format's markers as a pretrained model reads them."""
     from dorb_fairseq.prepared.pieces import PieceVocabulary
     from dorb_fairseq.prepared.tokenizer import TokenizerVocabulary
+    from dorb_fairseq.pretrained import portable_name
 
     given = "--hf-tokenizer" if args.hf_tokenizer else "--sentencepiece-model"
     if args.vocabulary == "words" and (args.hf_tokenizer or args.sentencepiece_model):
@@ -55,9 +58,10 @@ def vocabulary_settings(args: argparse.Namespace, spellings: Mapping[str, str]) 
         chosen = PieceVocabulary.load(model) if model else args.vocabulary
         return {"vocabulary": chosen, "max_length": args.max_length or _MAX_LENGTH}
 
-    vocabulary = TokenizerVocabulary(args.hf_tokenizer, args.prefix, spellings)
+    vocabulary = TokenizerVocabulary(args.hf_tokenizer, args.prefix, spellings, langs)
     max_length = args.max_length or min(_MAX_LENGTH, vocabulary.tokenizer.model_max_length)
     if max_length <= len(vocabulary.source_ids("")):
         raise DorbError(f"--max-length {max_length} leaves no room for a source's own text")
-    options = {"tokenizer": args.hf_tokenizer, "prefix": vocabulary.prefix, "spellings": spellings}
+    name = portable_name(args.hf_tokenizer)  # also the default of --hf-model
+    options = {"tokenizer": name, "prefix": vocabulary.prefix, "spellings": spellings}
     return {"vocabulary": vocabulary, "max_length": max_length, "cuts": True, "options": options}
