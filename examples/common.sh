@@ -33,6 +33,8 @@ stages() {
     python "$root/examples/stages.py" "$work" "$began" "$@"
 }
 
+decoded=last
+
 # stage NAME COMMAND...: runs a command, with its output in $work/NAME.log, unless it has
 # finished before with the same words, and the files that they name have not changed.
 stage() {
@@ -109,14 +111,17 @@ start() {
     row control --criterion label_smoothed_cross_entropy
 }
 
-# row NAME FLAGS...: fine-tunes and decodes. Every row makes the same number of updates.
+# row NAME FLAGS...: fine-tunes and decodes. Every row makes the same number of updates. As in the
+# papers, its last checkpoint is decoded, unless the script has set `decoded=best`.
 row() {
     wanted "$1" || return 0
-    local flags=(--finetune-from-model "$best" --disable-validation "${rl[@]}" "${@:2}")
+    local flags=(--finetune-from-model "$best")
+    [[ $decoded == best ]] || flags+=(--disable-validation)
+    flags+=("${rl[@]}" "${@:2}")
     flags+=(--save-interval-updates 200 --keep-interval-updates 1)
     [[ $1 == control ]] || flags+=(${rounds[@]+"${rounds[@]}"})
     train "$1" "${flags[@]}"
-    generate "$1" "$work/$1/checkpoint_last.pt"
+    generate "$1" "$work/$1/checkpoint_$decoded.pt"
     systems+=(--system "$1=$work/$1.test.log")
     [[ $1 == control ]] || runs+=("$work/$1")
 }

@@ -8,6 +8,8 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
+import pytest
+import sacrebleu
 import torch
 from fairseq import options, tasks
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
@@ -16,6 +18,7 @@ from fairseq_cli import preprocess as preprocess_cli
 from fairseq_cli import train as train_cli
 
 import dorb_fairseq
+from dorb_fairseq.prepared import read_examples
 
 dorb_fairseq.register()
 
@@ -88,14 +91,14 @@ def train(data, save_dir, flags):
     return save_dir / "checkpoint_last.pt"
 
 
-def generate(data, checkpoint, flags):
-    """The H- lines of `fairseq-generate` on the validation set, by id."""
+def generate(data, checkpoint, flags, kind="H"):
+    """The H- or D- lines of `fairseq-generate` on the validation set, by id."""
     flags = f"{data} --path {checkpoint} --gen-subset valid --cpu --num-workers 0 {flags}"
     parser = options.get_generation_parser()
     parser.add_argument("--arch", default="wav2vec2")  # as `fairseq-generate` itself does
     with redirect_stdout(io.StringIO()) as output:
         generate_cli.main(options.parse_args_and_arch(parser, flags.split()))
-    rows = [line.split("\t") for line in output.getvalue().splitlines() if line.startswith("H-")]
+    rows = [x.split("\t") for x in output.getvalue().splitlines() if x.startswith(f"{kind}-")]
     return {int(row[0][2:]): row[2] for row in rows}
 
 
@@ -122,6 +125,17 @@ def run_log(save_dir):
 
 def verdict(save_dir):
     return json.loads((save_dir / "progress.json").read_text())["verdict"]
+
+
+def assert_judged_as_generated(data, save_dir, task, flags):
+    """The verdict's chrF for the last model is sacreBLEU's, on what `fairseq-generate` prints."""
+    flags = f"--user-dir dorb_fairseq --task {task} {flags}"
+    outputs = generate(data, save_dir / "checkpoint_last.pt", flags, kind="D")
+    references = [example.references[0] for example in read_examples(data, "valid")]
+    chrf = sacrebleu.corpus_chrf([outputs[x] for x in range(len(references))], [references]).score
+    assert chrf > 0
+    assert verdict(save_dir)["candidates"][-1]["scores"]["chrf"] == pytest.approx(chrf)
+    return list(outputs.values())
 
 
 def updates_of(checkpoint):

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -38,12 +38,13 @@ class BestCheckpoint:
         self._trainer, self._validate, self._cfg = trainer, validate, trainer.cfg
         self._rewards: RewardSet = criterion.rewards
         self._stopwatch: Stopwatch = criterion.update.stopwatch
-        self._beam = Beam(**{x.name: getattr(criterion.cfg, x.name) for x in fields(Beam)})
+        beam = Beam(**{x.name: getattr(criterion.cfg, x.name) for x in fields(Beam)})
+        self._beam = replace(beam, unkpen=beam.unkpen or getattr(trainer.task, "unkpen", 0))
         self._subset = ValidationSubset(trainer, criterion.cfg.best_valid_size, self._beam)
         self._path = None if flags.no_save else checkpoint_path(flags, "best")
         self._metric: str = flags.best_checkpoint_metric
         self._sign = 1 if flags.maximize_best_checkpoint_metric else -1
-        self._basis = [settings.read(self._cfg)[path] for path in settings.BASIS]
+        self._basis = list(map(settings.read(self._cfg).get, settings.BASIS))
         # A metric of fairseq's own, such as `loss`, comes from its validation and not from ours.
         is_ours = self._metric == settings.BY_REWARDS or self._named_reward()
         self.logged_metric = None if is_ours else self._metric

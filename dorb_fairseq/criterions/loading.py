@@ -39,7 +39,8 @@ def _fault(path: Path, error: Exception) -> str:
         return "is empty"
     if opening == b"PK" and not zipfile.is_zipfile(path):
         return "is cut short: it was not written or copied to its end"
-    if unlisted := re.search(r"Unsupported global: GLOBAL (\S+)", str(error)):
+    unlisted = re.search(r"Unsupported global: GLOBAL (\S+)", str(error))
+    if unlisted and opening.startswith((b"PK", b"\x80")):  # or plain text may read as a pickle
         return f"holds a {unlisted[1]}, which torch refuses to load since it could run code"
     return "is not a fairseq checkpoint, or is damaged"
 

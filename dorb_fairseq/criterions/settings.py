@@ -5,6 +5,7 @@ import json
 import logging
 import re
 from dataclasses import fields
+from enum import Enum
 from typing import Any
 
 from fairseq.dataclass.configs import FairseqConfig
@@ -27,7 +28,7 @@ _BEAM_FLAGS = [entry.name for entry in fields(Beam)]
 
 # Together these say what a best score means.
 BASIS = (
-    METRIC, MAXIMIZE, "dataset.valid_subset", "criterion.best_valid_size",
+    METRIC, MAXIMIZE, "dataset.valid_subset", "criterion.best_valid_size", "model.coverage_weight",
     *(f"criterion.{name}" for name in _BEAM_FLAGS),
 )  # fmt: skip
 # A run that resumes may be given other values of these, to fit another machine or to go on longer.
@@ -35,7 +36,7 @@ _MAY_CHANGE = (
     *BASIS, "dataset.batch_size", "dataset.max_tokens", "optimization.update_freq",
     "task.max_output_length", "criterion.sample_max_len_a", "criterion.sample_max_len_b",
     "criterion.rollout_max_tokens", "criterion.sampler", "criterion.report_accuracy",
-    "lr_scheduler.total_num_update",
+    "lr_scheduler.total_num_update", "model.dropout",
 )  # fmt: skip
 _PARTS = ("criterion", "optimizer", "lr_scheduler")  # all their flags are settings of a run
 _OTHERS = ("common.seed", "optimization.lr", "optimization.clip_norm", "optimization.sentence_avg")
@@ -60,17 +61,17 @@ def note_given_flags(parser: argparse.ArgumentParser) -> None:
 
 def read(cfg: Any) -> Settings:
     """The settings in a run's whole config, or in that of a checkpoint, as plain values."""
+    paths = [*_MAY_CHANGE, *_OTHERS]
+    for part in _PARTS:
+        # An older optimizer or scheduler has a copy of all flags, with no way to tell its own.
+        names = cfg[part] if OmegaConf.is_config(cfg[part]) else ["_name"]
+        paths += [f"{part}.{name}" for name in names if name not in _NO_SETTINGS]
     found: Settings = {}
-    for part in dict.fromkeys(path.partition(".")[0] for path in (*_MAY_CHANGE, *_OTHERS, *_PARTS)):
-        node = cfg.get(part, None)
-        if not OmegaConf.is_config(node):  # an older optimizer or task has a copy of all flags
-            found[f"{part}._name"] = getattr(node, "_name", None)
-            continue
-        for name, value in OmegaConf.to_container(node, resolve=True, enum_to_str=True).items():
-            path = f"{part}.{name}"
-            if path in (*_MAY_CHANGE, *_OTHERS) or (part in _PARTS and name not in _NO_SETTINGS):
-                found[path] = value
-    found.pop("task._name", None)
+    for path in paths:
+        part, name = path.split(".")
+        node = cfg[part]
+        if name in node if OmegaConf.is_config(node) else hasattr(node, name):
+            found[path] = _plain(getattr(node, name))
     if found[METRIC] == "loss" and is_ours(cfg) and not _is_given(cfg, METRIC):
         found |= {METRIC: BY_REWARDS, MAXIMIZE: True}
     return found
@@ -125,7 +126,7 @@ def _is_given(cfg: Any, path: str) -> bool:
     else:
         config = FairseqConfig.__dataclass_fields__[part].type
     default = config()._get_default(name) if hasattr(config, "_get_default") else None
-    return not str(default).startswith("${") and cfg[part][name] != default
+    return not str(default).startswith("${") and getattr(cfg[part], name) != default
 
 
 def _restore(cfg: Any, saved: Settings) -> None:
@@ -138,13 +139,19 @@ def _restore(cfg: Any, saved: Settings) -> None:
         flag = flag_name(part if name == "_name" else name)
         if name != "_name" and not _is_given(cfg, path):
             logger.info("resuming with %s %s, as the run began", flag, _shown(before))
-            cfg[part][name] = before
+            setattr(cfg[part], name, before)
         elif path not in _MAY_CHANGE and _meaning(now[path]) != _meaning(before):
             raise DorbError(
                 f"cannot resume with {flag} {_shown(now[path])}: the run in "
                 f"{cfg.checkpoint.save_dir} began with {_shown(before)}. "
                 "To train with other settings, use a new --save-dir"
             )
+
+
+def _plain(value: Any) -> Any:
+    if OmegaConf.is_config(value):
+        return OmegaConf.to_container(value, resolve=True)
+    return value.name if isinstance(value, Enum) else value
 
 
 def _shown(value: Any) -> str:

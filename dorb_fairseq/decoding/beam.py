@@ -19,13 +19,14 @@ class Beam:
 
     beam: int = 5
     lenpen: float = 1.0
+    unkpen: float = 0.0
     min_len: int = 1
     max_len_a: float = 0.0
     max_len_b: int = 200
     no_repeat_ngram_size: int = 0
 
 
-def search(stepper: Stepper, rules: OutputRules, flags: Beam, free_steps: int = 0) -> Tensor:
+def search(stepper: Stepper, rules: OutputRules, flags: Beam, unk: int, free_steps: int) -> Tensor:
     """Each input's best output [B, *]. The tokens of the first `free_steps` cost nothing."""
     block_repeats = NGramRepeatBlock(flags.no_repeat_ngram_size, use_extension=False)
     inputs = torch.arange(len(rules.start), device=rules.start.device)  # [A]
@@ -39,6 +40,7 @@ def search(stepper: Stepper, rules: OutputRules, flags: Beam, free_steps: int = 
     for step in range(rules.forced.size(1)):
         width = totals.size(1)
         log_probs = stepper.extend(parents, prefixes[:, -1]).log_softmax(-1)  # [A * K, V]
+        log_probs[:, unk] -= flags.unkpen
         if step < free_steps:
             log_probs.zero_()
         forced = rules.forced[inputs, step].repeat_interleave(width)
@@ -50,9 +52,8 @@ def search(stepper: Stepper, rules: OutputRules, flags: Beam, free_steps: int = 
         sums = log_probs.add_(totals.view(-1, 1)).view(len(inputs), -1)
         totals, places = sums.topk(min(2 * flags.beam, sums.size(1)))  # [A, 2K], best first
         tokens = places % log_probs.size(1)
-        parents = (
-            places // log_probs.size(1) + width * torch.arange(len(inputs)).to(inputs)[:, None]
-        )
+        firsts = width * torch.arange(len(inputs), device=inputs.device)  # each input's first row
+        parents = firsts[:, None] + places // log_probs.size(1)
         stops = tokens == rules.stop
 
         ending = totals[:, : flags.beam].masked_fill(~stops[:, : flags.beam], -torch.inf)

@@ -61,9 +61,12 @@ class Policy:
         return self.sample(0, with_greedy=True)
 
     def beam_search(self, flags: Beam) -> Outputs:
-        opening = getattr(self._model.decoder, "opening", ())  # which such a decoder does not score
+        decoder = self._model.decoder
+        opening = getattr(decoder, "opening", ())  # tokens that such a decoder does not score
         with torch.inference_mode():
-            tokens = search(self._stepper, self.rules, flags, free_steps=len(opening))
+            tokens = search(
+                self._stepper, self.rules, flags, decoder.dictionary.unk(), len(opening)
+            )
         return Outputs(torch.arange(self.batch_size, device=tokens.device), tokens.clone())
 
     def sample(self, count: int, with_greedy: bool = False) -> Outputs:

@@ -47,12 +47,9 @@ class PreparedTask(GeneratingTask):
     def setup_task(cls, cfg: PreparedConfig, **kwargs: Any) -> "PreparedTask":
         if not cfg.data:
             raise DorbError(f"--task {cls.name} needs a folder made by `dorb prepare`")
-        # Decoding its result as pieces would join the words. Parsed arguments hold only "${...}".
+        # D- lines are plain text, whose words this would join. Parsed arguments hold only "${...}".
         if cfg.post_process and not cfg.post_process.startswith("${"):
-            raise DorbError(
-                f"--task {cls.name} already prints plain text on the D- lines: "
-                "leave out --post-process and --remove-bpe"
-            )
+            cfg._get_root().common_eval.post_process = None
         check_ranges(PreparedConfig, cfg)
         manifest = read_manifest(Path(cfg.data))
         if manifest.task != cls.name:

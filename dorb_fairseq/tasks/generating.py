@@ -24,6 +24,16 @@ class GeneratingTask(TranslationTask):
     more_inputs: MoreInputs | None = None
     _typed_examples: Sequence[Example] = ()
 
+    @property
+    def unkpen(self) -> float:
+        """The default of --unkpen. A model over whole words learns to write <unk>."""
+        return 100 if isinstance(self.vocabulary, WordVocabulary) else 0
+
+    def build_generator(self, models: Any, args: Any, **options: Any) -> Any:
+        generator = super().build_generator(models, args, **options)
+        generator.unk_penalty = getattr(args, "unkpen", 0) or self.unkpen
+        return generator
+
     def inference_step(
         self, generator: Any, models: Any, sample: Batch, *args: Any, **kwargs: Any
     ) -> Any:

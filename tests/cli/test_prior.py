@@ -87,7 +87,7 @@ def test_a_pretrained_vocabulary_needs_no_checkpoint(tmp_path, vectors, prior):
         ("cat --embeddings {v} --data {d} --target-lang fr", "there is no dictionary"),
         ("cat --embeddings {v} --data {v.parent}", "pass --target-lang"),
         ("yak --embeddings {v} --data {d}", "'yak' is not one token of the dictionary"),
-        ("cat --checkpoint {v}", "cannot load"),
+        ("cat --checkpoint {v}", "is not a fairseq checkpoint"),
     ],
 )
 def test_bad_input_gets_one_line(copy_data, vectors, capsys, flags, message):

@@ -33,7 +33,11 @@ ALONE = [
     ("transformer", f"mixer {RL_ALONE}", "--amp"),
 ]
 OVERFLOW = ("transformer", "scst", f"--amp --fp16-init-scale {2**18} --amp-batch-retries 9")
-WHOLE_RUN = ("transformer", "dorb --kl-weight 0.1 --bandit-round 1 --store-ema", "--fp16")
+WHOLE_RUN = (
+    "transformer",
+    "dorb --kl-weight 0.1 --bandit-round 1 --store-ema --max-len-b 3",
+    "--fp16",
+)
 RUNS = list(dict.fromkeys([*DEFAULTS, *ALONE, OVERFLOW, WHOLE_RUN]))
 
 

@@ -22,7 +22,7 @@ def test_train_validate_generate_and_interactive(copy_data, fine_tune, tmp_path)
     code, output = toy.run_program("fairseq-validate", *model, *flags, cwd=tmp_path)
     assert code == 0, output
     score = float(re.search(r"reward_bleu ([\d.]+)", output)[1])
-    assert score == pytest.approx(line["scores"]["bleu"], abs=1e-5)
+    assert score == pytest.approx(100 * line["scores"]["bleu"], abs=1e-3)
 
     code, output = toy.run_program("fairseq-generate", *model, "--gen-subset=valid", cwd=tmp_path)
     assert code == 0, output

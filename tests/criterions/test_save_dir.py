@@ -84,6 +84,7 @@ def test_a_users_files_stay(copy_data, start, tmp_path):
     [
         ("--advantage rollout --mle-weight 0.5", "cannot resume with --advantage rollout"),
         ("--lr 1e-4", "cannot resume with --lr 0.0001: the run in .* began with 0.001"),
+        ("--samples 2", "cannot resume with --samples 2"),
         ("--seed 2", "cannot resume with --seed 2"),
         ("--rewards chrf,bleu", "cannot resume with --rewards chrf,bleu"),
         ("--lr-scheduler inverse_sqrt", "cannot resume with --lr-scheduler inverse_sqrt"),

@@ -35,6 +35,7 @@ def half_trained(copy_data, fine_tune):
         Beam(beam=12),
         Beam(lenpen=0),
         Beam(lenpen=3),
+        Beam(unkpen=-9, max_len_b=8),
         Beam(min_len=5),
         Beam(max_len_b=3),
         Beam(beam=3, min_len=6, no_repeat_ngram_size=2),
@@ -44,7 +45,7 @@ def half_trained(copy_data, fine_tune):
 def test_outputs_are_those_of_fairseqs_generator(half_trained, flags):
     ours, expected = ours_and_fairseqs(*half_trained, flags)
     assert ours == expected
-    assert len(set(map(tuple, ours))) > 3
+    assert len(set(map(tuple, ours))) > (0 if flags.unkpen else 3)
 
 
 @pytest.mark.parametrize(

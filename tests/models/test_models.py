@@ -147,3 +147,19 @@ def test_word_dropout_hides_a_word_on_both_sides_and_only_a_sources():
 def test_settings_that_cannot_work_are_refused(copy_data, flags, message):
     with pytest.raises(DorbError, match=message):
         toy.build(copy_data, flags)
+
+
+@pytest.mark.parametrize("name", ["webnlg", "squad", "cnndm"])
+def test_candidates_are_decoded_as_fairseq_generate_does(system, tmp_path, name):
+    chosen = system(name)
+    mle = toy.train(chosen.data, tmp_path / "mle", f"{chosen.flags} --lr 1e-2 --max-update 10")
+    state = torch.load(mle)
+    (bias,) = (x for key, x in state["model"].items() if key.endswith("output_projection.bias"))
+    bias[3] += 20  # so that <unk> would fill every output
+    torch.save(state, mle)
+
+    flags = f"{chosen.flags} --criterion scst --rewards chrf --finetune-from-model {mle}"
+    toy.train(chosen.data, tmp_path / "rl", f"{flags} --max-update 1 --max-len-b 9")
+    decoding = "--max-len-b 9 --post-process sentencepiece"  # which plain text must not go through
+    outputs = toy.assert_judged_as_generated(chosen.data, tmp_path / "rl", chosen.task, decoding)
+    assert not any("<unk>" in output for output in outputs)

@@ -7,8 +7,6 @@ import subprocess
 import sys
 from importlib.metadata import entry_points
 
-from fairseq import checkpoint_utils
-
 from tests import toy
 from tests.rewards.learned.conftest import nli, tiny  # noqa: F401
 
@@ -31,7 +29,6 @@ def test_the_guide_runs(pretrained, nli, tmp_path, monkeypatch, capsys):  # noqa
 
     monkeypatch.chdir(tmp_path)
     (tmp_path / "short.py").write_text(reward)
-    vars(checkpoint_utils.save_checkpoint).pop("best", None)  # fairseq keeps it between runs
     for program, *arguments in map(shlex.split, commands.splitlines()):
         monkeypatch.setattr(
             sys, "argv", arguments if program == "python" else [program, *arguments]

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
@@ -122,11 +123,15 @@ def test_sources_alone_train_on_a_reward_that_reads_a_column(pretrained, tmp_pat
     for more, message in (
         ("--criterion cross_entropy", "has no references for this --criterion"),
         ("--criterion scst", "reward bleu needs references"),
-        (f"--criterion dorb {wish}", "pass --mle-weight 0"),
-        (f"--criterion apdc {wish}", "pass --prior none"),
     ):
         with pytest.raises(DorbError, match=message):
             toy.build(data, f"{flags} {more}")
+
+    with pytest.raises(DorbError, match="no references, which --mle-weight"):
+        toy.train(data, tmp_path / "asked", f"{flags} --criterion dorb {wish} --mle-weight 0.1")
+    for name, flag, off in (("dorb", "mle_weight", 0), ("apdc", "prior", "none")):
+        brief = f"{flags} --criterion {name} {wish} --max-update 1 --disable-validation"
+        assert torch.load(toy.train(data, tmp_path / name, brief))["cfg"]["criterion"][flag] == off
 
     assert toy.build(data, f"{flags} --criterion scst {wish}")[2]["examples"][0].references == []
 

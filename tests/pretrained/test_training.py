@@ -129,3 +129,11 @@ def test_wrong_models_and_flags_are_refused_by_name(pretrained, tmp_path):
     ):
         with pytest.raises(DorbError, match=message):
             toy.build(system.data, f"{system.flags} {flags}")
+
+
+@pytest.mark.parametrize("kind", ["t5", "bart", "pegasus"])
+def test_candidates_are_decoded_as_fairseq_generate_does(pretrained, tmp_path, kind):
+    system, decoding = pretrained(kind), "--beam 3 --max-len-b 7"
+    flags = f"{system.flags} --criterion scst --rewards chrf --max-output-length 8 --max-update 1"
+    toy.train(system.data, tmp_path, f"{flags} {decoding}")
+    toy.assert_judged_as_generated(system.data, tmp_path, "text_to_text", decoding)

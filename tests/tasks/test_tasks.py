@@ -10,11 +10,11 @@ from dorb_fairseq.errors import DorbError
 from dorb_fairseq.prepared import read_examples
 
 
-def set_up(data, task, post_process=None, **options):
+def set_up(data, task, **options):
     config = {
         "task": {"_name": task, "data": str(data), **options},
         "dataset": {"train_subset": "train", "dataset_impl": None, "required_seq_len_multiple": 1},
-        "common_eval": {"post_process": post_process},
+        "common_eval": {"post_process": None},
     }
     return tasks.setup_task(OmegaConf.create(config).task)
 
@@ -101,7 +101,6 @@ def test_typed_triples_give_the_tokens_of_prepared_ones(webnlg_data):
             {"task": "wmt", "source_lang": "zh", "target_lang": "en"},
             "was prepared for en-zh, not zh-en",
         ),
-        ({"task": "wmt", "post_process": "sentencepiece"}, "already prints plain text"),
     ],
 )
 def test_flags_that_do_not_fit_the_folder_are_refused(wmt_data, options, message):

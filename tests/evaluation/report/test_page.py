@@ -98,7 +98,9 @@ def test_the_page_leads_with_the_saved_model_and_not_with_the_rounds():
     run = as_run(simulate(3), verdict=VERDICT, settings={"reward_schedule": "sm"})
     text = text_of(page_of(run))
     assert text.index("Nothing beat the start.") < text.index("Validation")
-    assert "bleu 37.50 36.00 -1.50 -2.00 to -1.00" in text
+    _, bleu, *_ = html.fromstring(page_of(run)).find_class("verdict")[0].iter("tr")
+    cells = [cell.text_content() for cell in bleu]
+    assert cells == ["bleu", "37.50", "36.00", "-1.50", "-2.00 to -1.00"]
     assert "falling scores (from round 8), whether the bandit learns (from round 50)" in text
     assert "since the start" not in text
     assert "No warnings" not in text_of(page_of(as_run(simulate(9), verdict=VERDICT)))
