@@ -125,19 +125,19 @@ class BestCheckpoint:
         return score
 
     def is_due(self) -> bool:
-        """Whether to judge a candidate that the user has not asked for."""
-        flags, updates = self._cfg.dataset, self._trainer.get_num_updates()
-        is_on_step = updates % min(_USUAL_STEP, self._cfg.criterion.bandit_round) == 0
-        is_wanted = flags.validate_interval_updates <= 0 and updates >= flags.validate_after_updates
-        return is_on_step and is_wanted and self.is_affordable()
+        step = min(_USUAL_STEP, self._cfg.criterion.bandit_round)
+        return self._trainer.get_num_updates() % step == 0 and self.is_affordable()
 
     def is_affordable(self) -> bool:
-        """Whether the candidates between the start and the end would stay within their time."""
+        """Whether there is time for a candidate that the user has not asked for."""
+        flags, updates = self._cfg.dataset, self._trainer.get_num_updates()
+        if flags.validate_interval_updates > 0 or updates < flags.validate_after_updates:
+            return False
         seconds, cost = self._stopwatch.seconds, self._seconds["latest"]
         trained = sum(seconds.values()) - seconds["selection"]
         is_paid = trained >= _TRAINING_PER_JUDGING * (self._seconds["along_the_way"] + cost)
         # A short run gets one from half-way on, if the whole run will be long enough for it.
-        updates, last = self._trainer.get_num_updates(), self._cfg.optimization.max_update
+        last = self._cfg.optimization.max_update
         if len(self._selection.candidates) == 1 and 0 < last <= 2 * updates:
             to_come = trained * (last / updates - 1) + 2 * cost  # this one and the end
             is_paid |= cost <= _LARGEST_SHARE * (time.monotonic() - self._launched + to_come)
@@ -231,7 +231,7 @@ class BestCheckpoint:
         if not selection.is_start_kept:
             loss = f"The loss in {worse} is more than chance. " if worse else ""
             if not better:
-                return f"{loss}No gain is more than chance on this many inputs."
+                return f"{loss}No reward's gain is more than chance on this many inputs."
             return f"{loss}These inputs also chose the model, so confirm its gain on test data."
         if better and worse:
             return (

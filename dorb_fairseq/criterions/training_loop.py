@@ -180,15 +180,16 @@ class Launch:
 
     def _is_candidate_wanted(self) -> bool:
         """A validation that ends a short epoch is passed over, unless something needs its score."""
-        cfg = self.cfg
+        cfg, updates = self.cfg, self._trainer.get_num_updates()
+        intervals = cfg.checkpoint.save_interval_updates, cfg.dataset.validate_interval_updates
         return (
             not self._batches.end_of_epoch()  # so the user asked for it, or the run ends
             or self._is_out_of_epochs()
-            or 0 < cfg.optimization.max_update <= self._trainer.get_num_updates()
+            or 0 < cfg.optimization.max_update <= updates
             or cfg.checkpoint.best_checkpoint_metric != settings.BY_REWARDS
             or cfg.lr_scheduler._name == "reduce_lr_on_plateau"
             or max(cfg.checkpoint.patience, cfg.checkpoint.keep_best_checkpoints) > 0
-            or max(cfg.checkpoint.save_interval_updates, cfg.dataset.validate_interval_updates) > 0
+            or any(updates % interval == 0 for interval in intervals if interval > 0)
             or bool(self._best and self._best.is_affordable())
         )
 
