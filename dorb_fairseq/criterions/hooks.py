@@ -4,7 +4,6 @@ Without them a bandit would reset on resume, and could not tell an update from o
 forward passes that make it. Other criteria are left as they are.
 """
 
-import logging
 from typing import Any
 
 from fairseq.tasks import FairseqTask
@@ -13,11 +12,6 @@ from fairseq.trainer import Trainer
 from dorb_fairseq.criterions import alarm, meters
 from dorb_fairseq.criterions.criterion import PolicyGradientCriterion, ours
 from dorb_fairseq.criterions.patching import Method, around
-
-# fairseq logs this for each pair of layers that lack a bias, which is hundreds of lines for T5.
-logging.getLogger(Trainer.__module__).addFilter(
-    lambda record: not str(record.msg).startswith("detected shared parameter")
-)
 
 
 @around(Trainer, "train_step")

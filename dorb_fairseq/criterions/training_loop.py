@@ -16,6 +16,7 @@ from typing import Any
 from fairseq import checkpoint_utils, utils
 from fairseq.trainer import Trainer
 from omegaconf import OmegaConf
+from torch import nn
 
 from dorb_fairseq.criterions import alarm, ranks, save_dir, settings
 from dorb_fairseq.criterions.best_checkpoint import BestCheckpoint
@@ -298,6 +299,17 @@ def _count_on_without_optimizer(load: Method, trainer: Any, *args: Any, **kwargs
     return loaded
 
 
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """fairseq lists every layer, and then every bias that a layer lacks: 600 lines for T5."""
+    if logger.isEnabledFor(logging.DEBUG):
+        return True
+    if isinstance(record.msg, nn.Module):
+        return not (_launch and settings.is_ours(_launch.cfg))
+    return not str(record.msg).startswith("detected shared parameter")
+
+
+for _name in ("fairseq_cli.train", "fairseq.trainer"):
+    logging.getLogger(_name).addFilter(_is_worth_logging)
 around(checkpoint_utils, "load_checkpoint")(_through_launch("load_checkpoint"))
 around(checkpoint_utils, "save_checkpoint")(_through_launch("save_checkpoint"))
 around(Trainer, "lr_step")(_through_launch("lr_step"))

@@ -42,7 +42,6 @@ def test_a_ruinous_rate_hands_back_the_start(copy_data, fine_tune, start, tmp_pa
     caplog.set_level(logging.INFO)
     last = toy.train(copy_data, tmp_path, f"{fine_tune} --criterion dorb --lr 0.1 --max-update 4")
     closing = [r.getMessage() for r in caplog.records if r.name.endswith("training_loop")]
-    assert "detected shared parameter" not in caplog.text
     toy.assert_same_weights(tmp_path / "checkpoint_best.pt", start)
 
     before = sacrebleu_scores(outputs(copy_data, tmp_path / "checkpoint_best.pt"))

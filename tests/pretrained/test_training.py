@@ -137,3 +137,10 @@ def test_candidates_are_decoded_as_fairseq_generate_does(pretrained, tmp_path, k
     flags = f"{system.flags} --criterion scst --rewards chrf --max-output-length 8 --max-update 1"
     toy.train(system.data, tmp_path, f"{flags} {decoding}")
     toy.assert_judged_as_generated(system.data, tmp_path, "text_to_text", decoding)
+
+
+def test_the_first_score_is_near_the_top_of_the_log(pretrained, tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    system = pretrained("t5")
+    toy.train(system.data, tmp_path, f"{system.flags} --criterion scst {SHORT}")
+    assert caplog.text[: caplog.text.index("before training: bleu")].count("\n") < 50
