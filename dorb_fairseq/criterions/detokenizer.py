@@ -79,8 +79,8 @@ def build_detokenizer(dictionary: Dictionary, bpe: Any, tokenizer: Any, lang: st
         steps.append(_decode_byte_pieces)
 
     is_of_words = style is SUBWORD_NMT or (bpe is None and (style is None or style.is_of_words))
-    if tokenizer is None and is_of_words and piece_styles.is_tokenised(symbols):
-        logger.info("the dictionary is of tokenised text; rewards see it detokenised by Moses")
+    if tokenizer is None and is_of_words and piece_styles.has_moses_escapes(symbols):
+        logger.info("the dictionary holds Moses escapes; rewards see Moses-detokenised text")
         tokenizer = encoders.build_tokenizer(
             Namespace(tokenizer="moses", source_lang=lang, target_lang=lang)
         )

@@ -70,11 +70,6 @@ def are_gpt2_ids(symbols: Counts) -> bool:
     return set(islice(symbols, 10)) >= _GPT2_COMMONEST and max(ids) < _GPT2_SIZE
 
 
-def is_tokenised(symbols: Counts) -> bool:
-    """Whether a tool such as Moses split punctuation from words."""
-    if any(map(_MOSES_ESCAPES.match, symbols)):
-        return True
-    symbols = {symbol.removesuffix("</w>"): count for symbol, count in symbols.items()}
-    mark = "," if "," in symbols else "."  # a full stop also ends abbreviations
-    on_words = sum(count for x, count in symbols.items() if x[-1:] == mark and x[-2:-1].isalpha())
-    return 10 * on_words < symbols.get(mark, 0)
+def has_moses_escapes(symbols: Counts) -> bool:
+    """Punctuation that stands apart is no such proof: Moses would damage code, or Korean."""
+    return any(map(_MOSES_ESCAPES.match, symbols))

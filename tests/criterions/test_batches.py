@@ -107,12 +107,12 @@ def test_gpt2(tmp_path):
 @pytest.mark.parametrize(
     ("pieces", "text"),
     [
-        ("Ja , gu@@ t .", "Ja, gut."),
-        ("Ja , Dr. Gut !", "Ja, Dr. Gut!"),
-        ("Ja, gu@@ t@@ , so .", "Ja, gut, so ."),  # not tokenised, so its space is its own
+        ("Ja , &quot; gu@@ t &quot; .", 'Ja, "gut".'),
+        ("select t1 . na@@ me", "select t1 . name"),
+        ("나는 집에 만났다 .", "나는 집에 만났다 ."),
         ("The Ġdog Ġ@@ Ġin ĠK Ã¶ ln .", "The dog @@ in Köln."),
-        ("dog ##s , cat ##s a@@", "dogs, cats a@@"),
-        ("do gs</w> ,</w> cats</w>", "dogs, cats"),
+        ("dog ##s , cat ##s a@@", "dogs , cats a@@"),
+        ("do gs</w> ,</w> cats</w>", "dogs , cats"),
     ],
 )
 def test_the_dictionary_shows_how_to_join_its_pieces(tmp_path, caplog, pieces, text):
