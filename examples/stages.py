@@ -47,8 +47,8 @@ class Stages:
     ) -> bool:
         """Whether the stage has to run. If so, its outputs' places are cleared and claimed.
 
-        With `resumes`, an interrupted stage keeps its outputs. `outdates` names the stages whose
-        results must not outlive this one's.
+        With `resumes`, an interrupted stage keeps its outputs, and a finished one is too dear to
+        redo for a flag alone. `outdates` names the stages whose results go with this one's.
         """
         key, inputs, written = self._read_command(command)
         outputs = [*logs, *written]
@@ -57,6 +57,13 @@ class Stages:
         if is_same and "seconds" in record and self._present(outputs) == outputs:
             self._write(name, record)
             return False
+        if resumes and not is_same and _digests_in(record.get("key")) == _digests_in(key):
+            if "seconds" in record and (present := self._present(written)):
+                raise DorbError(
+                    f"{self._folder / present[0]} was trained with other flags: give those, or "
+                    "move that folder away to train anew"
+                )
+            is_same = True  # fairseq-train knows which flags a run may change
         if not is_same or "seconds" in record:
             leaving = self._present(outputs) if record else []
         else:
@@ -164,7 +171,7 @@ class Stages:
             self._set_aside([log.name])
             return {"key": key, "outputs": outputs}
         is_same = done.read_text() == " ".join(command) + "\n"
-        return {"key": key if is_same else None, "outputs": outputs, "seconds": 0}
+        return {"key": key if is_same else [*key, "?"], "outputs": outputs, "seconds": 0}
 
     def _present(self, names: Sequence[str]) -> list[str]:
         paths = {name: self._folder / name for name in names}
@@ -201,6 +208,10 @@ def _digest(files: dict[str, Path]) -> str:
             while block := file.read(1 << 20):
                 digest.update(block)
     return digest.hexdigest()
+
+
+def _digests_in(key: list[str] | None) -> set[str] | None:
+    return None if key is None else set(re.findall("[0-9a-f]{64}", " ".join(key)))
 
 
 def _not_ours(path: Path) -> DorbError:

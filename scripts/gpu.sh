@@ -41,7 +41,7 @@ pack() {
         fail "packing for Python $version needs a python$version on the PATH"
     needs=$("$python" "$root/scripts/list_wheels.py" "$version" ${installed:+"$installed"})
 
-    # Into a new folder, since two versions of a package would be unpacked over each other.
+    # Into a new folder first, so that a failure leaves the earlier pack.
     mkdir -p "$work"
     draft=$(mktemp -d "$work/pack-XXXXXX")
     trap 'rm -rf "$draft"' EXIT
@@ -50,9 +50,13 @@ pack() {
     "$python" -m pip --python "$builder" wheel --quiet --no-deps --wheel-dir "$draft" $needs
     echo "$version" >"$draft/python-version"
     [[ -z $baseline ]] || cp -RL --no-preserve=mode "$baseline" "$draft/baseline"
-    chmod 755 "$draft"
-    rm -rf "$pack"
-    mv "$draft" "$pack"
+    # Only what an earlier pack listed goes. Other files there are the user's.
+    local name
+    [[ ! -f $pack/packed ]] || while read -r name; do rm -rf "${pack:?}/${name:?}"; done <"$pack/packed"
+    [[ ! -e $draft/baseline || ! -e $pack/baseline ]] || fail "$pack/baseline is in the way: move it"
+    mkdir -p "$pack"
+    ls "$draft" >"$pack/packed"
+    mv "$draft"/* "$pack"
     echo "wheels/ holds $(du -sm --apparent-size "$pack" | cut -f1) MiB for Python $version."
 }
 
@@ -64,7 +68,9 @@ unpack() {
         fail "wheels/ is for Python $packed: pack again with --python-version $found"
     rm -rf "$work/site"
     # Not with pip, whose later versions reject the metadata of omegaconf 2.0.
-    for wheel in "$pack"/*.whl; do "$python" -m zipfile -e "$wheel" "$work/site"; done
+    grep '\.whl$' "$pack/packed" | while read -r wheel; do
+        "$python" -m zipfile -e "$pack/$wheel" "$work/site"
+    done
     echo "import dorb_fairseq_compat; dorb_fairseq_compat.install()" >"$work/site/sitecustomize.py"
     export PYTHONPATH=$root:$work/site
 }

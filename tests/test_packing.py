@@ -50,14 +50,17 @@ def gpu_sh(tmp_path):
 
 
 def test_a_pack_is_for_the_other_machines_python_and_holds_the_baseline(gpu_sh, tmp_path):
-    for path in (tmp_path / "wheels/stale.whl", tmp_path / "elsewhere/plain_steps.py"):
-        path.parent.mkdir()
-        path.touch()
+    for name in ("wheels/stale.whl", "wheels/mine.whl", "elsewhere/plain_steps.py"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "wheels/packed").write_text("stale.whl\n")
     done = gpu_sh("--pack", "--python-version", "3.99", tmp_path / "elsewhere")
     assert done.returncode == 0, done.stderr
 
     pack = tmp_path / "wheels"
     assert not (pack / "stale.whl").exists()
+    assert (pack / "mine.whl").exists()
+    assert (pack / "packed").read_text().split() == ["asked.whl", "baseline", "python-version"]
     assert (pack / "baseline/plain_steps.py").exists()
     asked = (pack / "asked.whl").read_text()
     assert "--python /the/python3.99 wheel" in asked

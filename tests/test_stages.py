@@ -84,13 +84,24 @@ def test_training_resumes_only_with_the_same_inputs_and_no_run_is_lost():
     assert [train(finishes=False), train(finishes=False)] == [1, 2]
     write("work/run/notes", "mine")
     write("corpus/train/b.xml", "more")
-    assert [train(), train(), train(f"{TRAIN} --lr 1")] == [1, None, 1]
+    assert [train(), train()] == [1, None]
+    write("corpus/train/b.xml", "other")
+    assert train() == 1
     kept = {str(path): path.read_text() for path in Path().glob("work/earlier/now/*/*")}
     assert kept == {
         "work/earlier/now/run/steps": "xx",
         "work/earlier/now/run/notes": "mine",
         "work/earlier/now/run.1/steps": "x",
     }
+
+
+def test_a_flag_alone_costs_no_training():
+    assert [train(finishes=False), train(f"{TRAIN} --batch-size 4")] == [1, 2]
+    with pytest.raises(DorbError, match="was trained with other flags"):
+        train(f"{TRAIN} --fp61")
+    assert train(f"{TRAIN} --batch-size 4") is None
+    Path("work/run").rename("kept")
+    assert train() == 1
 
 
 def test_a_stage_whose_output_is_gone_is_not_done():
@@ -104,7 +115,8 @@ def test_old_scores_go_as_soon_as_a_stage_is_redone():
     Stages(Path("work"), "now").save("scores.txt", b"30")
     train(outdates=["scores.txt"])
     assert Path("work/scores.txt").exists()
-    train(f"{TRAIN} --lr 1", finishes=False, outdates=["scores.txt"])
+    write("corpus/train/b.xml", "more")
+    train(finishes=False, outdates=["scores.txt"])
     assert [str(path) for path in Path().rglob("scores.txt")] == ["work/earlier/now/scores.txt"]
 
 
@@ -128,7 +140,7 @@ def test_an_input_is_never_set_aside():
 
 @pytest.mark.parametrize(
     ("done", "corpus_is_newer", "steps"),
-    [(TRAIN, False, None), (TRAIN, True, 1), ("other", False, 1), ("", False, 3), ("", True, 1)],
+    [(TRAIN, False, None), (TRAIN, True, 1), ("other", True, 1), ("", False, 3), ("", True, 1)],
 )
 def test_the_folders_of_the_first_release_go_on(done, corpus_is_newer, steps):
     for name, text in {"data.done": "", "run.log": "", "run/steps": "xx"}.items():

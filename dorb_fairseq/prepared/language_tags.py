@@ -24,6 +24,6 @@ def language_tag(tokenizer: Any, name: str, lang: str) -> str:
         if tag:
             return tag
     raise DorbError(
-        f"{name} is multilingual, and has no tag for the language {lang!r}: use `dorb prepare "
-        f"parallel`, with a --source-lang and a --target-lang such as {' or '.join(tags[:2])}"
+        f"{name} is multilingual, and has no tag for the language {lang!r}: "
+        f"give a --source-lang and a --target-lang such as {' or '.join(tags[:2])}"
     )

@@ -1,5 +1,6 @@
 """Which files of a prepared folder `dorb prepare` wrote. It replaces those, and no others."""
 
+import filecmp
 import json
 from collections.abc import Iterable
 from contextlib import suppress
@@ -9,7 +10,7 @@ from msgspec import convert
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import write_whole
-from dorb_fairseq.prepared.manifest import FORMAT_VERSION, MANIFEST_FILE, PLANNER_FILE, Manifest
+from dorb_fairseq.prepared.manifest import FORMAT_VERSION, MANIFEST_FILE, Manifest
 
 # What transformers saves for the tokenizers of T5, BART, mBART, Marian and their kin.
 _TOKENIZER_FILES = (
@@ -57,7 +58,8 @@ def replace_own_files(new: Path, out: Path) -> None:
     leaving, coming = set(own_files(out)), set(list_files(new))
     for name in sorted(coming - leaving):
         path = out / name
-        if path.exists() or path.resolve() != path or path.parent.is_file():
+        is_in_the_way = path.exists() and not filecmp.cmp(path, new / name, shallow=False)
+        if is_in_the_way or path.resolve() != path or path.parent.is_file():
             raise DorbError(
                 f"{path} is needed, and what is there was not written by `dorb prepare`: "
                 "move it, or name a new folder"
@@ -83,7 +85,10 @@ def _move_in(new: Path, out: Path, outdated: Iterable[str]) -> None:
 
 
 def _implied(manifest: Manifest) -> list[str]:
-    """The files of a folder made by 0.1.0, whose manifest does not list them."""
+    """The files of a folder made by 0.1.0, whose manifest does not list them.
+
+    Not its planner, since nothing shows whether that is our copy or the user's only one.
+    """
     langs = (manifest.source_lang, manifest.target_lang)
     dictionaries = [f"dict.{lang}.txt" for lang in langs]
     by_vocabulary = {
@@ -91,9 +96,8 @@ def _implied(manifest: Manifest) -> list[str]:
         "pieces": [*dictionaries, "sentencepiece.model"],
         "pretrained": [f"tokenizer/{name}" for name in _TOKENIZER_FILES],
     }
-    by_task = {"webnlg": [PLANNER_FILE], "captioning": ["features.bin", "features.json"]}
     names = [MANIFEST_FILE, *by_vocabulary.get(manifest.vocabulary, [])]
-    names += by_task.get(manifest.task, [])
+    names += ["features.bin", "features.json"] if manifest.task == "captioning" else []
     for split, counts in manifest.splits.items():
         names += [f"{split}.examples.jsonl", f"{split}.examples.offsets"]
         for lang in langs if counts.references or split != "test" else langs[:1]:

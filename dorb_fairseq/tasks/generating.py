@@ -31,7 +31,8 @@ class GeneratingTask(TranslationTask):
 
     def build_generator(self, models: Any, args: Any, **options: Any) -> Any:
         generator = super().build_generator(models, args, **options)
-        generator.unk_penalty = getattr(args, "unkpen", 0) or self.unkpen
+        if not (getattr(args, "unkpen", 0) or getattr(args, "replace_unk", None)):
+            generator.unk_penalty = self.unkpen
         return generator
 
     def inference_step(

@@ -30,4 +30,7 @@ class WebNLGTask(PreparedTask):
     @cached_property
     def _planner(self) -> Planner | None:
         path = self.folder / PLANNER_FILE
-        return Planner.load(path) if path.exists() else None
+        files = self.manifest.files  # which version 0.1 did not list
+        return (
+            Planner.load(path) if path.exists() and (PLANNER_FILE in files or not files) else None
+        )

@@ -116,5 +116,6 @@ def test_a_folder_of_the_first_release_opens_and_is_replaced_whole(shared):
                 Path("d", Path(member.name).name).write_bytes(archive.extractfile(member).read())
     assert len(list(read_examples(Path("d"), "test"))) == 100
     Path("d/dict.medical.txt").write_text("mine")
+    planner = Path("d/planner.pt").read_bytes()
     assert prepare("--train a.csv --overwrite") == prepare("--train a.csv --out fresh") == 0
-    assert contents("d") == contents("fresh") | {"dict.medical.txt": b"mine"}
+    assert contents("d") == contents("fresh") | {"dict.medical.txt": b"mine", "planner.pt": planner}

@@ -84,7 +84,7 @@ def prepare_splits(
         raise DorbError(f"source and target are both {langs[0]!r}, and fairseq needs two names")
     if args.hf_tokenizer and not more.get("source_is_text", True):
         raise DorbError(f"--hf-tokenizer is for models that read text, which --task {task} lacks")
-    chosen = vocabulary_settings(args, spellings or {}, langs)
+    chosen = vocabulary_settings(args, spellings or {}, langs if task == "wmt" else ())
     options = more.get("options", {}) | chosen.get("options", {})
     settings = Settings(task, *langs, args.vocab_size, **more | chosen | {"options": options})
     manifest = build_folder(splits, args.out, settings, args.overwrite, _inputs(args))

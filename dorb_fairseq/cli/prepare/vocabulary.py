@@ -41,7 +41,7 @@ def add_vocabulary(parser: argparse.ArgumentParser) -> None:
 
 
 def vocabulary_settings(
-    args: argparse.Namespace, spellings: Mapping[str, str], langs: tuple[str, str]
+    args: argparse.Namespace, spellings: Mapping[str, str], langs: tuple[str, ...]
 ) -> dict[str, Any]:
     """Fields of `Settings`. `spellings` are a format's markers as a pretrained model reads them."""
     from dorb_fairseq.prepared.pieces import PieceVocabulary
