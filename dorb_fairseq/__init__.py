@@ -5,7 +5,7 @@ import sys
 
 from dorb_fairseq.errors import DorbError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["DorbError", "register"]
 
 

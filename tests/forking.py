@@ -93,6 +93,7 @@ def _start_server():
     _CONTEXT.set_forkserver_preload(["tests.warm_up"])
     # Neither threads nor a GPU survive a fork.
     variables = {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
+    variables["USE_LIBUV"] = "0"  # under torch 2.6, that store cannot take our socket
     paths = filter(None, [str(toy.ROOT), os.environ.get("PYTHONPATH")])
     with patch.dict(os.environ, variables, PYTHONPATH=os.pathsep.join(paths)):
         multiprocessing.forkserver.ensure_running()

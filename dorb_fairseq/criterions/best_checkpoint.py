@@ -23,6 +23,8 @@ from dorb_fairseq.evaluation.verdict import Verdict, format_scores
 
 logger = logging.getLogger(__name__)
 
+Weights = dict[str, Any]
+
 _LARGEST_SHARE = 1 / 5  # of a run's time, for the candidates between its start and its end
 _TRAINING_PER_JUDGING = 6  # seconds; more than that share needs, since outputs may get longer
 _USUAL_STEP = 10  # candidates come at multiples of this many updates, or of a shorter round
@@ -44,7 +46,8 @@ class BestCheckpoint:
         self._path = None if flags.no_save else checkpoint_path(flags, "best")
         self._metric: str = flags.best_checkpoint_metric
         self._sign = 1 if flags.maximize_best_checkpoint_metric else -1
-        self._basis = list(map(settings.read(self._cfg).get, settings.BASIS))
+        chosen = settings.read(self._cfg)
+        self._basis = [self._subset.fingerprint(), *map(chosen.get, settings.BASIS)]
         # A metric of fairseq's own, such as `loss`, comes from its validation and not from ours.
         is_ours = self._metric == settings.BY_REWARDS or self._named_reward()
         self.logged_metric = None if is_ours else self._metric
@@ -82,21 +85,21 @@ class BestCheckpoint:
             if updates_of(best) != state["kept"]:
                 return False
         self._selection.load_state_dict(state)
+        self._selection.forget_after(self._trainer.get_num_updates())
         self._seconds = dict(state["seconds"])
         return True
 
-    def begin(self, start: Path | None, place: dict[str, Any]) -> None:
+    def begin(self, start: Path | Weights | None, place: dict[str, Any]) -> None:
         """Judges the present model and saves the best. `place` is that in the training data.
 
         A run that resumes without a record first judges what is left of its earlier models.
         """
-        updates, earlier = self._trainer.get_num_updates(), {}
-        if updates and start and start.is_file():
-            earlier[0] = start
+        updates = self._trainer.get_num_updates()
+        earlier = {0: start} if updates and start else {}
         if updates and self._path and self._path.exists():
             earlier[updates_of(read_checkpoint(self._path))] = self._path
-        for update, path in earlier.items():
-            with self._weights_of(path):
+        for update, source in earlier.items():
+            with self._weights_of(source):
                 self._judge(update)
         if not self.has_judged(updates):
             self._judge(updates)
@@ -104,7 +107,7 @@ class BestCheckpoint:
         kept = earlier.get(self._selection.kept)
         if kept is None:
             self.save(place)
-        elif kept != self._path:
+        elif kept is not self._path:
             with self._weights_of(kept):
                 self.save(place)
 
@@ -131,14 +134,18 @@ class BestCheckpoint:
     def is_affordable(self) -> bool:
         """Whether there is time for a candidate that the user has not asked for."""
         flags, updates = self._cfg.dataset, self._trainer.get_num_updates()
-        if flags.validate_interval_updates > 0 or updates < flags.validate_after_updates:
+        last = self._cfg.optimization.max_update or math.inf
+        # A command that was kept from a longer run may have values that this one never reaches.
+        if (
+            0 < flags.validate_interval_updates < last
+            or updates < flags.validate_after_updates < last
+        ):
             return False
         seconds, cost = self._stopwatch.seconds, self._seconds["latest"]
         trained = sum(seconds.values()) - seconds["selection"]
         is_paid = trained >= _TRAINING_PER_JUDGING * (self._seconds["along_the_way"] + cost)
         # A short run gets one from half-way on, if the whole run will be long enough for it.
-        last = self._cfg.optimization.max_update
-        if len(self._selection.candidates) == 1 and 0 < last <= 2 * updates:
+        if len(self._selection.candidates) == 1 and last <= 2 * updates:
             to_come = trained * (last / updates - 1) + 2 * cost  # this one and the end
             is_paid |= cost <= _LARGEST_SHARE * (time.monotonic() - self._launched + to_come)
         return ranks.gather(is_paid)[0]
@@ -233,6 +240,8 @@ class BestCheckpoint:
             if not better:
                 return f"{loss}No reward's gain is more than chance on this many inputs."
             return f"{loss}These inputs also chose the model, so confirm its gain on test data."
+        if not self.has_judged(0):
+            return "The starting model's file is gone or has changed, so it was not judged."
         if better and worse:
             return (
                 f"Training bought {better} with {worse}. In a new --save-dir, raise --mle-weight "
@@ -247,18 +256,24 @@ class BestCheckpoint:
                 f"The run ended inside its warm-up, at a rate of {reached:.1g}. "
                 "Leave out the --warmup flags, in a new --save-dir."
             )
-        return (
-            "No reward fell by more than chance. Raise --max-update to go on, "
-            f"or try --lr {3 * rate:.2g} in a new --save-dir."
-        )
+        higher = f"--lr {3 * rate:.2g} in a new --save-dir"
+        if 0 < self._cfg.optimization.max_update <= self._trainer.get_num_updates():
+            return (
+                f"No reward fell by more than chance. Raise --max-update to go on, or try {higher}."
+            )
+        return f"No reward fell by more than chance. Try a longer run, or {higher}."
 
     @contextmanager
-    def _weights_of(self, path: Path) -> Iterator[None]:
+    def _weights_of(self, source: Path | Weights) -> Iterator[None]:
         model = self._trainer.get_model()
-        present = model.state_dict()
-        present.update(utils.apply_to_sample(lambda x: x.to("cpu", copy=True), present))
+        present = copy_weights(model)
         try:
-            model.load_state_dict(read_checkpoint(path)["model"], model_cfg=self._cfg.model)
+            weights = read_checkpoint(source)["model"] if isinstance(source, Path) else source
+            model.load_state_dict(weights, model_cfg=self._cfg.model)
             yield
         finally:
             model.load_state_dict(present, model_cfg=self._cfg.model)
+
+
+def copy_weights(model: Any) -> Weights:
+    return utils.apply_to_sample(lambda x: x.to("cpu", copy=True), model.state_dict())

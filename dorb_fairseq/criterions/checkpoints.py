@@ -73,6 +73,12 @@ def _begin(load: Method, cfg: Any, trainer: Any, **kwargs: Any) -> Any:
     if 0 < flags.max_update <= trainer.get_num_updates():
         logger.info("the checkpoint has reached --max-update %d already", flags.max_update)
         flags.max_epoch = -1  # fairseq would make an update before it looked at --max-update
+    hours = trainer.cumulative_training_time() / 3600
+    if trainer.get_num_updates() and 0 < flags.stop_time_hours < hours:
+        logger.info(
+            "the checkpoint has reached --stop-time-hours %g already", flags.stop_time_hours
+        )
+        flags.max_epoch = -1
     return loaded
 
 

@@ -95,7 +95,9 @@ class ScstConfig(LabelSmoothedCrossEntropyCriterionConfig):
     best_valid_size: int = flag(1000, "validation inputs that judge a candidate; 0 for all", 0)
     beam: int = flag(Beam.beam, "beams in decoding a candidate, as in fairseq-generate", 1)
     lenpen: float = flag(Beam.lenpen, "see --beam: the length penalty", -100, 100)
-    unkpen: float = flag(Beam.unkpen, "see --beam: the penalty for <unk>")
+    unkpen: float = flag(
+        Beam.unkpen, "see --beam: the penalty for `<unk>`; 0 means 100 under a vocabulary of words"
+    )
     min_len: int = flag(Beam.min_len, "see --beam: the fewest tokens of an output", 0)
     max_len_a: float = flag(Beam.max_len_a, "see --beam: outputs stop at ax + b tokens", 0)
     max_len_b: int = flag(Beam.max_len_b, "see --max-len-a", 1)

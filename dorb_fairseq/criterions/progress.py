@@ -40,19 +40,22 @@ class Progress:
         self._updates_at_launch: int = trainer.get_num_updates()
         self._settings = _settings(trainer) | {"valid_size": subset.size}
         self._changes: list[str] = list(saved.get("changes", ())) if saved else []
+        self._settings["start"] = (saved or {}).get("start", self._settings["start"])
         self.verdict: Verdict | None = None
         # Filled by a new run's first `write`, which only the process that saves checkpoints makes.
         self._before: list[str] = saved["before"] if saved else []
         if saved:
             self._update.stopwatch.seconds.update(saved["seconds"])
 
-    def note_origin(self, start: Path | None, changed: Mapping[str, Any]) -> None:
+    def note_origin(self, start: str | None, changed: Mapping[str, Any]) -> None:
         """The checkpoint that the run began from, and what settings were before it resumed."""
         for path, before in changed.items():
             name = path.partition(".")[2]
             self._changes.append(f"{name} was {before} until update {self._updates_at_launch}")
-        start_name = str(start) if start else self._settings["start"]
-        self._settings |= {"start": start_name, "changes": self._changes or None}
+        self._settings |= {
+            "start": start or self._settings["start"],
+            "changes": self._changes or None,
+        }
 
     def final_verdict(self, updates: int) -> Verdict | None:
         """The one on file, if the run ended there after this many updates."""
@@ -66,9 +69,8 @@ class Progress:
             return
         with suppress(DorbError):
             found = read_progress(self._path)
-            if found.settings == self._settings or (
-                "criterion" in found.settings and not found.update
-            ):
+            never_trained = "criterion" in found.settings and not found.update
+            if never_trained or found.settings == self._settings:
                 return
         set_aside(self._path)
 
@@ -101,7 +103,8 @@ class Progress:
 
     def state_dict(self) -> dict[str, Any]:
         seconds = dict(self._update.stopwatch.seconds)
-        return {"before": self._before, "seconds": seconds, "changes": self._changes}
+        record = {"start": self._settings["start"], "changes": self._changes}
+        return {"before": self._before, "seconds": seconds, **record}
 
     @torch.no_grad()
     def _decode(self, samples: int) -> list[str]:

@@ -24,7 +24,7 @@ from dorb_fairseq.schedules.curriculum import Curriculum
 
 logger = logging.getLogger(__name__)
 
-STATE_VERSION = 2  # version 1 has no `best`, and its `progress` no `changes`
+STATE_VERSION = 2  # version 1 has no `best`, nor a `start` or `changes` in `progress`
 _DASHBOARDS = ("tensorboard_logdir", "wandb_project", "aim_repo", "azureml_logging")
 
 

@@ -3,7 +3,8 @@
 This holds for any criterion, since fairseq itself overwrites whatever it finds there.
 """
 
-import filecmp
+import functools
+import hashlib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,10 +17,28 @@ from filelock import FileLock, Timeout
 
 from dorb_fairseq.criterions import settings
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.evaluation.report.records import LOG_FILE
 from dorb_fairseq.files import remove_drafts, writing
 
 _LOCK_FILE = ".training.lock"
 _RESETS = ("reset_optimizer", "reset_lr_scheduler", "reset_meters", "reset_dataloader")
+
+
+@dataclass
+class Origin:
+    """The checkpoints that a run came from. A path alone would not do: files move and change."""
+
+    start: str | None = None  # the path of its starting model
+    start_digest: str | None = None
+    restored: list[str] = field(default_factory=list)  # digests of those it has gone on from
+
+    def has(self, path: Path) -> bool:
+        """A file that is gone cannot be compared, and is given the benefit of the doubt."""
+        if not path.is_file():
+            return bool(self.start or self.restored)
+        if self.start and not self.start_digest:  # saved without the plugin, or by version 0.1
+            return not Path(self.start).is_file() or _digest(Path(self.start)) == _digest(path)
+        return _digest(path) in (self.start_digest, *self.restored)
 
 
 @dataclass
@@ -29,7 +48,8 @@ class Opening:
     load_flags: dict[str, Any] = field(default_factory=dict)  # replace the user's, for loading
     saved: settings.Settings | None = None  # those of the run that resumes; None for a new one
     updates: int = 0  # that it has made
-    starts: list[str] = field(default_factory=list)  # checkpoints that it came from, oldest first
+    origin: Origin = field(default_factory=Origin)
+    is_own_folder: bool = False  # whether it has saved checkpoints there before
     found: dict[Path, int] = field(default_factory=dict)  # the folder's checkpoints when we looked
 
 
@@ -43,19 +63,34 @@ def inspect(cfg: Any) -> Opening:
             raise DorbError(
                 f"the run would overwrite {named}, which it starts from: use a new --save-dir"
             )
-        opening = _resume(cfg, named, read_checkpoint(named))  # the user goes back within the run
-    elif found and not _holds_only_a_start(flags, found):
+        opening = _go_back(cfg, found, named)
+    elif found and not _holds_only_our_start(cfg, found, named):
         opening = _resume_own(cfg, found, named)
-    elif named and settings.is_ours(cfg):
-        if not named.is_file() and named.parent.resolve() != folder.resolve():
-            raise DorbError(f"there is no checkpoint {named} to start from")
-        opening = _restore(cfg, named) if is_restored and named.is_file() else Opening()
     else:
         opening = Opening()
-    if named and named.is_file() and not (opening.saved and found):
-        opening.starts.append(str(named.absolute()))
+        if settings.is_ours(cfg):
+            _refuse_shared_records(flags)
+            if named and not named.is_file() and named.parent.resolve() != folder.resolve():
+                raise DorbError(f"there is no checkpoint {named} to start from")
+            if named and named.is_file() and is_restored:
+                opening = _restore(cfg, named)
+        if named and named.is_file() and not opening.saved:
+            opening.origin = Origin(str(named.absolute()), _digest(named))
     opening.found = found
     return opening
+
+
+def find_start(flags: Any, origin: Origin) -> Path | None:
+    """The file that still holds the run's starting model, where it was or where `flags` say."""
+    for path in (origin.start and Path(origin.start), _named_checkpoint(flags)):
+        if (
+            origin.start
+            and path
+            and path.is_file()
+            and origin.start_digest in (None, _digest(path))
+        ):
+            return path
+    return None
 
 
 @contextmanager
@@ -107,47 +142,103 @@ def updates_of(state: dict[str, Any]) -> int:
     return state["optimizer_history"][-1]["num_updates"]
 
 
-def _holds_only_a_start(flags: Any, found: dict[Path, int]) -> bool:
-    """A run that died before its first update left only a copy of its starting model."""
-    if list(found) != [checkpoint_path(flags, "best")]:
+def _digest(path: Path) -> str:
+    found = path.stat()
+    return _digest_once(path.absolute(), found.st_size, found.st_ctime_ns)
+
+
+@functools.cache
+def _digest_once(path: Path, size: int, changed: int) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def _origin(state: dict[str, Any]) -> Origin:
+    if recorded := state["extra_state"].get("origin"):
+        return Origin(**recorded)
+    start = _named_checkpoint(state["cfg"].checkpoint)
+    return Origin(str(start) if start else None)
+
+
+def _holds_only_our_start(cfg: Any, found: dict[Path, int], named: Path | None) -> bool:
+    """A run that died early left only a copy of its starting model, which this one writes again."""
+    if not settings.is_ours(cfg) or list(found) != [checkpoint_path(cfg.checkpoint, "best")]:
         return False
     state = read_checkpoint(*found)
-    return "dorb" in state["extra_state"] and not updates_of(state)
+    if "dorb" not in state["extra_state"] or updates_of(state):
+        return False
+    return _origin(state).has(named) if named else not _origin(state).start
+
+
+def _refuse_shared_records(flags: Any) -> None:
+    """Runs that differ in --checkpoint-suffix would still share the log and `progress.json`."""
+    folder = Path(flags.save_dir)
+    if (folder / LOG_FILE).exists() and (other := next(folder.glob("checkpoint_last*.pt"), None)):
+        raise _taken(other, "with another --checkpoint-suffix")
+
+
+def _latest(flags: Any, found: dict[Path, int]) -> Path:
+    last = checkpoint_path(flags, "last")
+    is_kept_up = last in found and not flags.no_last_checkpoints  # a signal writes one even so
+    return last if is_kept_up else max(found, key=found.__getitem__)
 
 
 def _resume_own(cfg: Any, found: dict[Path, int], named: Path | None) -> Opening:
     """The folder's run goes on if this is its command."""
-    last = checkpoint_path(cfg.checkpoint, "last")
-    latest = last if last in found else max(found, key=found.__getitem__)
+    latest = _latest(cfg.checkpoint, found)
     if cfg.checkpoint.reset_optimizer and not named:
         raise _taken(latest, "which --reset-optimizer would overwrite")
     opening = _resume(cfg, latest, read_checkpoint(latest))
-    if named and not any(_is_same_file(named, Path(start)) for start in opening.starts):
-        raise _taken(latest, f"which did not start from {named}")
-    if latest != last and not settings.is_ours(cfg) and opening.saved != settings.read(cfg):
+    if named and not opening.origin.has(named):
+        raise DorbError(
+            f"{latest.parent} holds another run, which did not start from the model that is now in "
+            f"{named}. Use a new --save-dir, or name no checkpoint to resume that run"
+        )
+    is_last = latest == checkpoint_path(cfg.checkpoint, "last")
+    if not (is_last or settings.is_ours(cfg) or opening.saved == settings.read(cfg)):
         raise _taken(latest, "which had other settings")
-    opening.load_flags = _loading(continue_once=str(latest))
+    # fairseq puts the suffix into the name itself.
+    name = latest.name.removesuffix(f"{cfg.checkpoint.checkpoint_suffix}.pt") + ".pt"
+    opening.load_flags = (
+        _loading() if is_last else _loading(restore_file=str(latest.with_name(name)))
+    )
+    opening.is_own_folder = True
     if named:  # any --reset flags were meant for that one
         opening.load_flags |= dict.fromkeys(_RESETS, False)
+    return opening
+
+
+def _go_back(cfg: Any, found: dict[Path, int], named: Path) -> Opening:
+    """--restore-file names one of the run's own checkpoints. It goes back there only once."""
+    latest = _latest(cfg.checkpoint, found)
+    if latest.samefile(named):
+        return _resume_own(cfg, found, None)
+    if _digest(named) in _origin(read_checkpoint(latest)).restored:
+        return _resume_own(cfg, found, named)
+    opening = _resume(cfg, named, read_checkpoint(named))
+    opening.origin.restored.append(_digest(named))
+    opening.is_own_folder = True
     return opening
 
 
 def _restore(cfg: Any, named: Path) -> Opening:
     """--restore-file resumes a run of the same criterion, and fine-tunes any other model."""
     state = read_checkpoint(named)
-    if state["cfg"].criterion._name == cfg.criterion._name and updates_of(state):
-        return _resume(cfg, named, state)
-    return Opening(_loading(finetune_from_model=str(named)) | dict.fromkeys(_RESETS, False))
+    if state["cfg"].criterion._name != cfg.criterion._name or not updates_of(state):
+        return Opening(_loading(finetune_from_model=str(named)) | dict.fromkeys(_RESETS, False))
+    opening = _resume(cfg, named, state)
+    opening.origin.restored.append(_digest(named))
+    return opening
 
 
 def _resume(cfg: Any, path: Path, state: dict[str, Any]) -> Opening:
     began = state["cfg"]
     if (criterion := getattr(began.criterion, "_name", None)) != cfg.criterion._name:
         raise _taken(path, f"with --criterion {criterion}")
-    starts = state["extra_state"].get("starts")
-    if starts is None:  # it was saved without the plugin, or by its first release
-        starts = [str(x) for x in [_named_checkpoint(began.checkpoint)] if x]
-    return Opening(saved=settings.read(began), updates=updates_of(state), starts=list(starts))
+    return Opening(saved=settings.read(began), updates=updates_of(state), origin=_origin(state))
 
 
 def _loading(**source: str) -> dict[str, Any]:
@@ -155,15 +246,9 @@ def _loading(**source: str) -> dict[str, Any]:
     return {**unset, "continue_once": None, **source}
 
 
-def _is_same_file(named: Path, start: Path) -> bool:
-    """A file that has been moved or deleted since cannot be compared, and gets the benefit."""
-    if not (named.is_file() and start.is_file()):
-        return True
-    return named.samefile(start) or filecmp.cmp(named, start, shallow=False)
-
-
 def _taken(path: Path, difference: str) -> DorbError:
+    best = path.with_name(path.name.replace("_last", "_best"))
     return DorbError(
-        f"{path.parent} holds another run, {difference}. Use a new --save-dir; "
-        f"to start from that run's model, add --finetune-from-model {path}"
+        f"{path.parent} holds another run, {difference}. Use a new --save-dir; to start from that "
+        f"run's model, add --finetune-from-model {best if best.exists() else path}"
     )

@@ -46,10 +46,12 @@ class Selection:
 
     def add(self, update: int, measured: Measured, score: float) -> bool:
         """Whether this model is now the kept one. A higher score wins, and a tie does not."""
+        is_kept = not self._measured or score > self.best_score
+        if update == self.kept and not is_kept:  # the run went back, and did worse the second time
+            return False
         printed = measured.printed(self._rewards.by_name.values())
         self.candidates[update] = Candidate(update, printed, measured.length)
         vars(self).pop("intervals", None)
-        is_kept = not self._measured or score > self.best_score
         self._measured.setdefault("start", measured)
         if update == max(self.candidates):
             self._measured["latest"] = measured
@@ -57,6 +59,12 @@ class Selection:
             self._measured["kept"], self.kept = measured, update
             self.best_score = -math.inf if math.isnan(score) else score
         return is_kept
+
+    def forget_after(self, update: int) -> None:
+        """For a run that has gone back there. The kept model is still on disk."""
+        self.candidates = {
+            u: x for u, x in self.candidates.items() if u <= update or u == self.kept
+        }
 
     @property
     def is_start_kept(self) -> bool:

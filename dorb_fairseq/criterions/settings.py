@@ -10,7 +10,7 @@ from typing import Any
 
 from fairseq.dataclass.configs import FairseqConfig
 from fairseq.registry import REGISTRIES
-from omegaconf import OmegaConf
+from omegaconf import OmegaConf, open_dict
 
 from dorb_fairseq.decoding.beam import Beam
 from dorb_fairseq.errors import DorbError
@@ -26,14 +26,15 @@ METRIC = "checkpoint.best_checkpoint_metric"
 MAXIMIZE = "checkpoint.maximize_best_checkpoint_metric"
 _BEAM_FLAGS = [entry.name for entry in fields(Beam)]
 
-# Together these say what a best score means.
+# With the validation inputs, these say what a best score means.
 BASIS = (
-    METRIC, MAXIMIZE, "dataset.valid_subset", "criterion.best_valid_size", "model.coverage_weight",
+    METRIC, MAXIMIZE, "criterion.best_valid_size", "model.coverage_weight",
     *(f"criterion.{name}" for name in _BEAM_FLAGS),
 )  # fmt: skip
 # A run that resumes may be given other values of these, to fit another machine or to go on longer.
 _MAY_CHANGE = (
-    *BASIS, "dataset.batch_size", "dataset.max_tokens", "optimization.update_freq",
+    *BASIS, "dataset.valid_subset", "task.data", "model.hf_model",
+    "dataset.batch_size", "dataset.max_tokens", "optimization.update_freq",
     "task.max_output_length", "criterion.sample_max_len_a", "criterion.sample_max_len_b",
     "criterion.rollout_max_tokens", "criterion.sampler", "criterion.report_accuracy",
     "lr_scheduler.total_num_update", "model.dropout",
@@ -72,8 +73,6 @@ def read(cfg: Any) -> Settings:
         node = cfg[part]
         if name in node if OmegaConf.is_config(node) else hasattr(node, name):
             found[path] = _plain(getattr(node, name))
-    if found[METRIC] == "loss" and is_ours(cfg) and not _is_given(cfg, METRIC):
-        found |= {METRIC: BY_REWARDS, MAXIMIZE: True}
     return found
 
 
@@ -99,6 +98,16 @@ def changed(cfg: Any, saved: Settings) -> Settings:
     """Those of a resumed run's settings that now have another value, with the earlier one."""
     now = read(cfg)
     return {path: x for path, x in saved.items() if path in _MAY_CHANGE and x != now.get(path, x)}
+
+
+def has_other_basis(cfg: Any, earlier: Settings) -> bool:
+    """Whether the best score that fairseq has saved means something else now. See `changed`."""
+    subsets = (
+        cfg.dataset.valid_subset,
+        earlier.get("dataset.valid_subset", cfg.dataset.valid_subset),
+    )
+    firsts = {names.split(",")[0] for names in subsets}  # which alone chooses the best
+    return len(firsts) > 1 or any(path in earlier for path in BASIS)
 
 
 def do_without_references(criterion: Any) -> None:
@@ -131,6 +140,14 @@ def _is_given(cfg: Any, path: str) -> bool:
 
 def _restore(cfg: Any, saved: Settings) -> None:
     """The run goes on as it began, whatever the defaults are today."""
+    scheduler = saved.get("lr_scheduler._name")
+    config = REGISTRIES["lr_scheduler"]["dataclass_registry"].get(scheduler)
+    is_left_out = "lr_scheduler" not in (cfg.criterion.given_flags or "lr_scheduler").split(",")
+    if config and is_left_out and cfg.lr_scheduler._name != scheduler:
+        logger.info("resuming with --lr-scheduler %s, as the run began", scheduler)
+        with open_dict(cfg):
+            del cfg["lr_scheduler"]  # and its type with it
+            cfg.lr_scheduler = config(_name=scheduler)
     now = read(cfg)
     for path, before in sorted(saved.items(), key=lambda item: not item[0].endswith("._name")):
         if path in (METRIC, MAXIMIZE) or now.get(path, before) == before:
@@ -186,9 +203,10 @@ def _choose_metric(cfg: Any, saved: Settings | None) -> None:
     flags = cfg.checkpoint
     metric, maximize = flags.best_checkpoint_metric, flags.maximize_best_checkpoint_metric
     if not _is_given(cfg, METRIC):
-        metric, maximize = (saved[METRIC], saved[MAXIMIZE]) if saved else (BY_REWARDS, True)
-        if cfg.criterion.given_flags is not None and metric != BY_REWARDS:
-            cfg.criterion.given_flags += ",best_checkpoint_metric"  # for the next to resume
+        metric, maximize = BY_REWARDS, True
+        # Version 0.1, which had no --beam, saved `loss` whether or not the user had named it.
+        if saved and (saved[METRIC] != "loss" or "criterion.beam" in saved):
+            metric, maximize = saved[METRIC], saved[MAXIMIZE]
     # Nobody wants the lowest of these.
     maximize |= metric in (BY_REWARDS, "bleu", "accuracy") or metric.startswith("reward_")
     flags.best_checkpoint_metric, flags.maximize_best_checkpoint_metric = metric, maximize

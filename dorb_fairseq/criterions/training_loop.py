@@ -9,20 +9,22 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from fairseq import checkpoint_utils, utils
 from fairseq.trainer import Trainer
+from msgspec.structs import replace
 from omegaconf import OmegaConf
 from torch import nn
 
 from dorb_fairseq.criterions import alarm, ranks, save_dir, settings
-from dorb_fairseq.criterions.best_checkpoint import BestCheckpoint
+from dorb_fairseq.criterions.best_checkpoint import BestCheckpoint, Weights, copy_weights
 from dorb_fairseq.criterions.criterion import ours
 from dorb_fairseq.criterions.patching import Method, around, training_scripts, wrap
 from dorb_fairseq.criterions.run import Run
+from dorb_fairseq.criterions.run_log import set_aside
 from dorb_fairseq.criterions.signals import StopRequest
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.evaluation.verdict import Verdict
@@ -46,24 +48,24 @@ class Launch:
         self._best: BestCheckpoint | None = None
         self._saved_update: int | None = None
         self._is_training = False
-        vars(checkpoint_utils.save_checkpoint).pop(
-            "best", None
-        )  # of an earlier run in this process
+        _forget_fairseqs_best()  # that of an earlier run in this process
 
     def load_checkpoint(self, load: Method, flags: Any, trainer: Any, **options: Any) -> Any:
-        self._trainer = trainer
+        self._trainer, criterion = trainer, ours(trainer)
         flags = OmegaConf.create({**OmegaConf.to_container(flags), **self.opening.load_flags})
-        if any(path in self._changed for path in settings.BASIS):
-            # They hold the best score, which belongs to its metric.
-            flags.reset_meters = flags.reset_lr_scheduler = True
+        if has_other_basis := settings.has_other_basis(self.cfg, self._changed):
+            flags.reset_meters = flags.reset_lr_scheduler = True  # they hold the best score
         with self._ending_on_error():
             held = partial(self._held.enter_context, save_dir.occupied(flags, self.opening))
             ranks.decide_once(held)
+            pretrained = self._pretrained_start() if criterion else None
             loaded, self._batches = load(flags, trainer, **options)
             with alarm.on_error():
-                if criterion := ours(trainer):
-                    self._begin(criterion, loaded)
-        if self._is_out_of_epochs():
+                if criterion:
+                    self._begin(criterion, loaded, pretrained)
+                elif has_other_basis and not self._is_over() and ranks.rank() == 0:
+                    self._set_best_aside()
+        if self._is_over():
             self._close()
         return loaded, self._batches
 
@@ -74,7 +76,12 @@ class Launch:
             if not self._is_training:
                 self._is_training = True
                 self._held.enter_context(self._stop.listening())
-            losses, should_stop = train(cfg, trainer, task, batches)
+            try:
+                losses, should_stop = train(cfg, trainer, task, batches)
+            except Exception as error:  # fairseq's search for the NaN may fail in its turn
+                if self._run and FloatingPointError in (type(error), type(error.__context__)):
+                    self._end_diverged(self._run)
+                raise
             if should_stop or self._is_out_of_epochs():
                 self._finish()
         return losses, should_stop
@@ -122,15 +129,30 @@ class Launch:
         if self._run and self._best and score is not None:
             self._run.record(self._best.verdict(is_final=False))
 
-    def _begin(self, criterion: Any, loaded: dict[str, Any] | None) -> None:
+    def _pretrained_start(self) -> Weights | None:
+        """A hub model has no starting checkpoint, but has its first weights until a run resumes."""
+        model, opening = self._trainer.get_model(), self.opening
+        is_judged = opening.updates and not self.cfg.dataset.disable_validation
+        is_start = not opening.origin.start and "model.hf_model" not in self._changed
+        is_pretrained = getattr(model, "is_pretrained", False)
+        return copy_weights(model) if is_judged and is_start and is_pretrained else None
+
+    def _set_best_aside(self) -> None:
+        """Under fairseq's own criteria, the next validation replaces it whatever its score."""
+        if (path := save_dir.checkpoint_path(self.cfg.checkpoint, "best")).exists():
+            logger.info("%s was chosen by another measure, and is kept with a number added", path)
+            set_aside(path)
+
+    def _begin(
+        self, criterion: Any, loaded: dict[str, Any] | None, pretrained: Weights | None
+    ) -> None:
         trainer, opening = self._trainer, self.opening
         saved = (loaded or {}).get("dorb") if opening.saved else None
         if not opening.saved:  # or --stop-time-hours would count the starting model's training
             trainer._previous_training_time = 0
-        start = Path(opening.starts[0]) if opening.starts else None
         run = criterion.start(trainer, saved, is_loaded=loaded is not None)
-        run.progress.note_origin(start, self._changed)
-        is_over, state = self._is_out_of_epochs(), saved and saved.get("best")
+        run.progress.note_origin(opening.origin.start, self._changed)
+        is_over, state = self._is_over(), saved and saved.get("best")
         best = None
         if not self.cfg.dataset.disable_validation:
             best = BestCheckpoint(trainer, self._logged_score, self._launched)
@@ -144,9 +166,10 @@ class Launch:
         place = {"version": 2, "epoch": self._batches.epoch, "iterations_in_epoch": 0}
         place = loaded["train_iterator"] if loaded and saved else place
         if best and not best.resume(state):
-            best.begin(start, place)
+            start = partial(save_dir.find_start, self.cfg.checkpoint, opening.origin)
+            best.begin(ranks.decide_once(start) or pretrained, place)
             vars(self._script["should_stop_early"]).update(best=best.best_score, num_runs=0)
-        run.open_files(is_own_folder=bool(opening.saved and opening.found))
+        run.open_files(opening.is_own_folder)
         run.record(best.verdict(is_final=False) if best else None)
         if best and is_over:  # it was killed before its last model was judged
             if not best.has_judged(run.updates):
@@ -166,14 +189,27 @@ class Launch:
                 _tell(verdict)
         self._close()
 
+    def _end_diverged(self, run: Run) -> None:
+        rate = self.cfg.optimization.lr[0]
+        advice = f"Try --lr {rate / 20:.1g} in a new --save-dir."
+        if self._best:
+            verdict = replace(
+                self._best.verdict(is_final=True), advice="Training diverged. " + advice
+            )
+            run.record(verdict)
+            _tell(verdict)
+        raise DorbError(f"the gradients are not finite after update {run.updates}. {advice}")
+
     def _interrupt(self, signal_number: int) -> None:
-        updates = self._trainer.get_num_updates()
-        if self._saved_update != updates:
+        flags, updates = self.cfg.checkpoint, self._trainer.get_num_updates()
+        if self._saved_update != updates or flags.no_last_checkpoints:
+            flags.no_last_checkpoints = False
             self._save(None)
         if self._run:
             self._run.record(self._best.verdict(is_final=False) if self._best else None)
         ranks.gather(None)  # a launcher ends all the processes once one has exited
-        logger.info("stopped at update %d, as asked. The same command goes on from there", updates)
+        outcome = "Nothing is saved" if flags.no_save else "The same command goes on from there"
+        logger.info("stopped at update %d, as asked. %s", updates, outcome)
         sys.exit(128 + signal_number)
 
     def _save(self, score: float | None) -> None:
@@ -219,7 +255,7 @@ class Launch:
         flags = self.cfg.checkpoint
         chosen, flags.best_checkpoint_metric = flags.best_checkpoint_metric, metric
         if metric != chosen:  # or it would log our best score as the best loss
-            vars(checkpoint_utils.save_checkpoint).pop("best", None)
+            _forget_fairseqs_best()
         try:
             return validate(*args)
         finally:
@@ -227,6 +263,12 @@ class Launch:
 
     def _is_out_of_epochs(self) -> bool:
         return self._batches.next_epoch_idx > (self.cfg.optimization.max_epoch or math.inf)
+
+    def _is_over(self) -> bool:
+        """Whether fairseq, having loaded a checkpoint, will make no update."""
+        return (
+            self._is_out_of_epochs() or self._trainer.get_lr() <= self.cfg.optimization.stop_min_lr
+        )
 
     def _close(self) -> None:
         global _launch
@@ -240,6 +282,10 @@ class Launch:
         except BaseException:
             self._close()
             raise
+
+
+def _forget_fairseqs_best() -> None:
+    vars(checkpoint_utils.save_checkpoint).pop("best", None)
 
 
 def _tell(verdict: Verdict | None) -> None:
@@ -282,10 +328,10 @@ def _follow_script_imported_later(import_module: Method, flags: Any) -> None:
 
 
 @around(Trainer, "state_dict")
-def _note_starts(state_dict: Method, trainer: Any) -> dict[str, Any]:
+def _note_origin(state_dict: Method, trainer: Any) -> dict[str, Any]:
     state = state_dict(trainer)
     if _launch:
-        state["extra_state"]["starts"] = _launch.opening.starts
+        state["extra_state"]["origin"] = asdict(_launch.opening.origin)
     return state
 
 

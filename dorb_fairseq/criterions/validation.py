@@ -1,5 +1,7 @@
 """Decodes and scores one fixed subset of the validation set."""
 
+import hashlib
+import json
 import math
 import random
 from collections.abc import Iterable
@@ -64,6 +66,12 @@ class ValidationSubset:
         self._examples = [list(reader.examples(batch)) for batch in self._batches]
         spread = subset[:: max(1, len(subset) // _SHOWCASE_SIZE)][:_SHOWCASE_SIZE]
         self.showcase = self._prepare(_collate(dataset, spread))  # short to long, for the report
+
+    def fingerprint(self) -> str:
+        """Of the inputs and their references. All processes call this together."""
+        own = [(e.source, *e.references) for examples in self._examples for e in examples]
+        texts = sorted(text for texts in ranks.gather(own) for text in texts)
+        return hashlib.sha256(json.dumps(texts).encode()).hexdigest()
 
     def measure(self) -> Measured:
         """All processes call this together. Rows are in the same order for any number of them."""

@@ -5,7 +5,6 @@ input), C the encoder's width, H the decoder's, V dictionary entries.
 """
 
 from dorb_fairseq.models import (  # noqa: F401
-    moving_average,
     pointer_generator,
     question,
     top_down,

@@ -16,7 +16,6 @@ from dorb_fairseq.flags import check_ranges
 
 class RecurrentModel(FairseqEncoderDecoderModel):
     takes_wanted = True
-    averages_each_weight_once = True  # under --store-ema
 
     def forward(
         self, prev_output_tokens: Tensor, wanted: Tensor | None = None, **source: Any

@@ -14,6 +14,7 @@ from fairseq.tasks import FairseqTask
 from dorb_fairseq.cli import main
 from dorb_fairseq.criterions import best_checkpoint, stopwatch, training_loop
 from dorb_fairseq.criterions.validation import ValidationSubset
+from dorb_fairseq.errors import DorbError
 from tests import toy
 
 CATS = f"--criterion scst --rewards {toy.REWARDS}:cats"
@@ -81,7 +82,7 @@ def test_candidates_come_within_an_epoch_in_a_fifth_of_its_time(
     monkeypatch.setattr(FairseqTask, "train_step", step_and_ruin_late)
     monkeypatch.setattr(ValidationSubset, "measure", measure_slowly)
     flags = f"{fine_tune} {CATS} --batch-size 2 --lr 3e-3 --bandit-round 5 --max-update 36"
-    toy.train(copy_data, tmp_path, f"{flags} --max-len-b 12")
+    toy.train(copy_data, tmp_path, f"{flags} --max-len-b 12 --validate-interval-updates 2000")
 
     cats = {update: scores["cats"] for update, scores in judged(tmp_path).items()}
     assert list(cats) == [0, 10, 20, 30, 36]
@@ -141,6 +142,13 @@ def test_a_stock_criterions_best_score_belongs_to_its_metric_too(copy_data, fine
     toy.train(copy_data, tmp_path, f"{flags} --max-update 1 {by_accuracy}")
     toy.train(copy_data, tmp_path, f"{flags} --max-update 2 --maximize-best-checkpoint-metric")
     assert toy.updates_of(tmp_path / "checkpoint_best.pt") == 2  # a loss is under an accuracy
+    assert toy.updates_of(tmp_path / "checkpoint_best.pt.1") == 1
+
+
+def test_a_second_validation_set_leaves_the_best_score(copy_data, fine_tune, tmp_path):
+    toy.train(copy_data, tmp_path, f"{fine_tune} --max-update 1")
+    toy.train(copy_data, tmp_path, f"{fine_tune} --max-update 3 --lr 1 --valid-subset valid,valid")
+    assert toy.updates_of(tmp_path / "checkpoint_best.pt") == 1
 
 
 def test_a_best_checkpoint_that_is_ahead_of_the_last_is_kept(copy_data, fine_tune, tmp_path):
@@ -168,6 +176,9 @@ def test_the_end_is_judged_however_it_comes(copy_data, fine_tune, tmp_path, endi
     toy.train(copy_data, tmp_path, flags)
     assert toy.verdict(tmp_path)["is_final"]
     assert max(judged(tmp_path)) == toy.updates_of(tmp_path / "checkpoint_last.pt") <= last
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    toy.train(copy_data, tmp_path, flags)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
 def test_no_model_is_judged_without_validation(copy_data, fine_tune, tmp_path):
@@ -183,3 +194,50 @@ def test_the_kept_start_generates_and_fine_tunes(copy_data, fine_tune, start, tm
     flags = f"{toy.TRANSFORMER} {CATS} --restore-file {best} --max-update 1"
     toy.train(copy_data, tmp_path / "b", flags)
     assert judged(tmp_path / "b")[0] == judged(tmp_path / "a")[0]
+
+
+def test_other_validation_inputs_are_judged_anew(copy_data, fine_tune, tmp_path):
+    flags = f"{fine_tune} --criterion dorb --max-len-b 12"
+    toy.train(copy_data, tmp_path / "run", f"{flags} --max-update 1")
+    before = judged(tmp_path / "run")[0]
+    splits = {"train": toy.copy_pairs(88, seed=1), "valid": toy.copy_pairs(12, seed=3)}
+    other = toy.binarize(tmp_path / "other", splits)
+    toy.train(other, tmp_path / "run", f"{flags} --max-update 2")
+    toy.train(other, tmp_path / "new", f"{flags} --max-update 1")
+    assert judged(tmp_path / "run")[0] == judged(tmp_path / "new")[0] != before
+
+
+def test_a_start_is_known_by_its_content(copy_data, start, tmp_path):
+    first, moved, run = tmp_path / "first.pt", tmp_path / "moved.pt", tmp_path / "run"
+    shutil.copy(start, first)
+    flags = f"{toy.TRANSFORMER} {CATS} --lr 5e-3 --max-len-b 12 --finetune-from-model"
+    toy.train(copy_data, run, f"{flags} {first} --max-update 9")
+    before = judged(run)[0]
+    first.rename(moved)
+    shutil.copy(run / "checkpoint_last.pt", first)
+    with pytest.raises(DorbError, match="did not start from the model that is now in"):
+        toy.train(copy_data, run, f"{flags} {first} --max-update 10")
+    toy.train(copy_data, run, f"{flags} {moved} --max-update 10 --best-valid-size 500")
+    assert judged(run)[0] == before
+
+
+def test_going_back_happens_once_and_the_verdict_stays_true(copy_data, fine_tune, tmp_path):
+    flags = f"{toy.TRANSFORMER} {CATS} --lr 5e-3 --max-len-b 12 --save-interval-updates 3"
+    toy.train(copy_data, tmp_path, f"{fine_tune} {flags} --max-update 6")
+    best, scores = (tmp_path / "checkpoint_best.pt").read_bytes(), judged(tmp_path)[6]
+    assert toy.verdict(tmp_path)["kept"] == 6
+
+    # Samples of one token teach little, so the second model of update 6 is the worse.
+    flags += f" --restore-file {tmp_path}/checkpoint_1_3.pt --sample-max-len-a 0"
+    toy.train(copy_data, tmp_path, f"{flags} --sample-max-len-b 1 --max-update 6")
+    assert ((tmp_path / "checkpoint_best.pt").read_bytes(), judged(tmp_path)[6]) == (best, scores)
+    written = (tmp_path / "checkpoint_1_6.pt").stat().st_mtime_ns
+    assert toy.updates_of(toy.train(copy_data, tmp_path, f"{flags} --max-update 7")) == 7
+    assert (tmp_path / "checkpoint_1_6.pt").stat().st_mtime_ns == written
+
+
+def test_a_diverged_run_says_so_and_keeps_the_start(copy_data, fine_tune, start, tmp_path):
+    with pytest.raises(DorbError, match=r"not finite after update \d. Try --lr 5e\+10"):
+        toy.train(copy_data, tmp_path, f"{fine_tune} --criterion dorb --lr 1e12 --max-update 9")
+    assert toy.verdict(tmp_path)["advice"].startswith("Training diverged.")
+    toy.assert_same_weights(tmp_path / "checkpoint_best.pt", start)

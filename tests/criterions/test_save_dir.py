@@ -89,6 +89,7 @@ def test_a_users_files_stay(copy_data, start, tmp_path):
         ("--rewards chrf,bleu", "cannot resume with --rewards chrf,bleu"),
         ("--lr-scheduler inverse_sqrt", "cannot resume with --lr-scheduler inverse_sqrt"),
         ("--optimizer sgd", "cannot resume with --optimizer sgd"),
+        ("--checkpoint-suffix _b", "holds another run, with another --checkpoint-suffix"),
         ("--criterion apdc", "holds another run, with --criterion dorb"),
         ("--finetune-from-model {0}/../other.pt", "which did not start from .*other.pt"),
     ],
@@ -127,7 +128,7 @@ def test_a_run_keeps_its_settings_under_other_defaults(copy_data, fine_tune, tmp
 
     monkeypatch.setattr(DorbCriterion, "add_args", add_with_other_defaults)
     assert toy.parse(copy_data, flags).mle_weight == 0.9
-    flags += " --lr-scheduler inverse_sqrt --max-update 4"
+    flags += " --max-update 4"
     toy.assert_same_weights(toy.train(copy_data, tmp_path / "parts", flags), whole)
 
 
@@ -148,6 +149,8 @@ def test_a_smaller_batch_and_a_moved_start_resume_and_are_recorded(
         "--restore-file {0} --reset-optimizer --reset-dataloader --reset-meters",
         "--restore-file {0}",
         "--finetune-from-model {0} --no-last-checkpoints --save-interval-updates 1",
+        "--finetune-from-model {0} --checkpoint-suffix _a --no-last-checkpoints "
+        "--save-interval-updates 1",
         "--finetune-from-model {0} --no-save-optimizer-state",
     ],
 )
@@ -173,6 +176,8 @@ def test_a_run_that_never_trained_leaves_its_folder_free(copy_data, fine_tune, t
     with pytest.raises(DorbError, match="in_training"):
         toy.train(copy_data, tmp_path, f"{flags} --rewards {toy.REWARDS}:fails_in_training")
     assert (tmp_path / "checkpoint_best.pt").exists()
+    with pytest.raises(DorbError, match="holds another run"):
+        toy.train(copy_data, tmp_path, f"{toy.TRANSFORMER} --max-update 1")
     toy.train(copy_data, tmp_path, f"{flags} --lr 1e-4")
     assert set(contents(tmp_path)) == {*toy.RUN_FILES, "crash.pt"}
 

@@ -144,3 +144,20 @@ def test_the_first_score_is_near_the_top_of_the_log(pretrained, tmp_path, caplog
     system = pretrained("t5")
     toy.train(system.data, tmp_path, f"{system.flags} --criterion scst {SHORT}")
     assert caplog.text[: caplog.text.index("before training: bleu")].count("\n") < 50
+
+
+@pytest.mark.parametrize("has_first_stage", [False, True])
+def test_the_start_is_judged_anew_without_the_trained_adapters(
+    pretrained, tmp_path, has_first_stage
+):
+    system, run = pretrained("t5"), tmp_path / "run"
+    flags = f"{system.flags} --criterion scst --rewards chrf --max-output-length 8 --max-len-b 8"
+    if has_first_stage:
+        flags += f" --finetune-from-model {toy.train(system.data, tmp_path, f'{flags} {SHORT}')}"
+    flags += " --lora-rank 2 --lr 0.1 --mle-weight 1"
+    toy.train(system.data, run, f"{flags} --max-update 6")
+    start, *_, last = toy.verdict(run)["candidates"]
+    (run / "checkpoint_best.pt").unlink()
+    toy.train(system.data, run, f"{flags} --max-update 7")
+    assert toy.verdict(run)["candidates"][0] == start
+    assert start["scores"] != last["scores"]

@@ -26,7 +26,6 @@ logger = logging.getLogger(__name__)
 class Seq2Seq(FairseqEncoderDecoderModel):
     is_pretrained = True  # so RL may start without a checkpoint
     takes_wanted = True
-    averages_each_weight_once = True  # under --store-ema
     has_new_adapters = False  # whether a loaded checkpoint had others, or none
 
     def __init__(self, network: Any, blueprint: Blueprint, task: Any) -> None:
@@ -106,7 +105,9 @@ def _model_of_tokenizer(task: Any) -> str:
     if not isinstance(getattr(task, "vocabulary", None), TokenizerVocabulary):
         raise DorbError("--arch hf_seq2seq needs a folder from `dorb prepare --hf-tokenizer MODEL`")
     name = task.manifest.options["tokenizer"]
-    logger.info("the model is %s, whose tokenizer prepared the data", name)
+    logger.info(
+        "the model is %s, whose tokenizer prepared the data; --hf-model names another", name
+    )
     return name
 
 
