@@ -137,7 +137,7 @@ class BestCheckpoint:
         last = self._cfg.optimization.max_update or math.inf
         # A command that was kept from a longer run may have values that this one never reaches.
         if (
-            0 < flags.validate_interval_updates < last
+            0 < flags.validate_interval_updates <= last
             or updates < flags.validate_after_updates < last
         ):
             return False
