@@ -218,7 +218,7 @@ class BestCheckpoint:
             return self._selection.gain(measured)
         if self.logged_metric:
             return self._validate()
-        scores = {name: measured.score(reward) for name, reward in self._rewards.by_name.items()}
+        scores = measured.scores(self._rewards.by_name.values())
         name = self._named_reward()
         return self._rewards.mean(scores, self._rewards.arms if name == "mean" else [name])
 

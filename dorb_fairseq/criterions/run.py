@@ -13,7 +13,7 @@ from dorb_fairseq.criterions.config import ScstConfig
 from dorb_fairseq.criterions.progress import Progress
 from dorb_fairseq.criterions.run_log import RunLog
 from dorb_fairseq.criterions.update import Update
-from dorb_fairseq.criterions.validation import Measured, ValidationSubset
+from dorb_fairseq.criterions.validation import ValidationSubset
 from dorb_fairseq.decoding.probes import check_states
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.evaluation.checks import check_spaces
@@ -61,7 +61,7 @@ class Run:
         if saved is None:
             measured = self._subset.measure()
             self._start_length = measured.length
-            self._curriculum.start(self._scores(measured))
+            self._curriculum.start(measured.scores(self._rewards))
             self._agree_on_arm()
             shown = format_scores(measured.printed(self._rewards), measured.length)
             logger.info("before training: %s | greedy on %d inputs", shown, self._subset.size)
@@ -122,7 +122,7 @@ class Run:
     def _finish_round(self) -> None:
         with self._update.stopwatch("validation"):
             measured = self._subset.measure()
-        entry = self._curriculum.finish_round(self.updates, self._scores(measured))
+        entry = self._curriculum.finish_round(self.updates, measured.scores(self._rewards))
         entry |= {"length": measured.length, "start_length": self._start_length}
         self._agree_on_arm()
         self._log.append(entry)
@@ -138,9 +138,6 @@ class Run:
             format_scores(printed, measured.length),
             100 * self._validation_share(),
         )
-
-    def _scores(self, measured: Measured) -> dict[str, float]:
-        return {reward.name: measured.score(reward) for reward in self._rewards}
 
     def _validation_share(self) -> float:
         seconds = self._update.stopwatch.seconds

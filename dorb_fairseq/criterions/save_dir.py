@@ -82,13 +82,10 @@ def inspect(cfg: Any) -> Opening:
 
 def find_start(flags: Any, origin: Origin) -> Path | None:
     """The file that still holds the run's starting model, where it was or where `flags` say."""
-    for path in (origin.start and Path(origin.start), _named_checkpoint(flags)):
-        if (
-            origin.start
-            and path
-            and path.is_file()
-            and origin.start_digest in (None, _digest(path))
-        ):
+    if not origin.start:
+        return None
+    for path in (Path(origin.start), _named_checkpoint(flags)):
+        if path and path.is_file() and origin.start_digest in (None, _digest(path)):
             return path
     return None
 

@@ -126,8 +126,8 @@ class Launch:
             checkpoint_utils.save_checkpoint.best = self._best.best_score
         save(flags, trainer, batches, score)
         self._saved_update = trainer.get_num_updates()
-        if self._run and self._best and score is not None:
-            self._run.record(self._best.verdict(is_final=False))
+        if self._best and score is not None:
+            self._record(is_final=False)
 
     def _pretrained_start(self) -> Weights | None:
         """A hub model has no starting checkpoint, but has its first weights until a run resumes."""
@@ -170,7 +170,7 @@ class Launch:
             best.begin(ranks.decide_once(start) or pretrained, place)
             vars(self._script["should_stop_early"]).update(best=best.best_score, num_runs=0)
         run.open_files(opening.is_own_folder)
-        run.record(best.verdict(is_final=False) if best else None)
+        self._record(is_final=False)
         if best and is_over:  # it was killed before its last model was judged
             if not best.has_judged(run.updates):
                 best.judge()
@@ -180,13 +180,10 @@ class Launch:
 
     def _finish(self) -> None:
         with alarm.on_error():
-            best, run = self._best, self._run
+            best = self._best
             if best and not best.has_judged(self._trainer.get_num_updates()):
                 self._save(best.judge())
-            if run:
-                verdict = best.verdict(is_final=True) if best else None
-                run.record(verdict)
-                _tell(verdict)
+            _tell(self._record(is_final=True))
         self._close()
 
     def _end_diverged(self, run: Run) -> None:
@@ -205,12 +202,18 @@ class Launch:
         if self._saved_update != updates or flags.no_last_checkpoints:
             flags.no_last_checkpoints = False
             self._save(None)
-        if self._run:
-            self._run.record(self._best.verdict(is_final=False) if self._best else None)
+        self._record(is_final=False)
         ranks.gather(None)  # a launcher ends all the processes once one has exited
         outcome = "Nothing is saved" if flags.no_save else "The same command goes on from there"
         logger.info("stopped at update %d, as asked. %s", updates, outcome)
         sys.exit(128 + signal_number)
+
+    def _record(self, is_final: bool) -> Verdict | None:
+        """Brings `progress.json` up to date. Only our criteria keep one."""
+        verdict = self._best.verdict(is_final) if self._best else None
+        if self._run:
+            self._run.record(verdict)
+        return verdict
 
     def _save(self, score: float | None) -> None:
         checkpoint_utils.save_checkpoint(self.cfg.checkpoint, self._trainer, self._batches, score)

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from fairseq.criterions import CRITERION_REGISTRY
 from fairseq.distributed import utils as distributed_utils
 from omegaconf import OmegaConf
 
-from dorb_fairseq.criterions.criterion import PolicyGradientCriterion
+from dorb_fairseq.criterions import settings
 from dorb_fairseq.criterions.patching import Method, around
 from dorb_fairseq.errors import DorbError
 
@@ -25,7 +24,7 @@ def _check_before_building(is_master: Method, flags: Any) -> bool:
 
 def _check(cfg: Any) -> None:
     criterion = OmegaConf.select(cfg, "criterion._name")
-    if not issubclass(CRITERION_REGISTRY.get(criterion, object), PolicyGradientCriterion):
+    if not (criterion and settings.is_ours(cfg)):
         return
     processes = cfg.distributed_training
     backend, has_several = str(processes.ddp_backend), processes.distributed_world_size > 1

@@ -35,6 +35,9 @@ class Measured:
         """The corpus score on the reward's own scale, where higher is better."""
         return reward.corpus_score(self._totals(reward))
 
+    def scores(self, rewards: Iterable[Reward]) -> dict[str, float]:
+        return {reward.name: self.score(reward) for reward in rewards}
+
     def printed(self, rewards: Iterable[Reward]) -> dict[str, float]:
         """The corpus scores as `dorb score` prints them."""
         return {r.name: float(r.reported_scores(self._totals(r)[None])[0]) for r in rewards}

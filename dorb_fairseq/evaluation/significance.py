@@ -37,10 +37,7 @@ def compare_systems(
         logger.warning(
             "%s: %d inputs are too few to trust p-values", measurement.reward.name, inputs
         )
-    scores = np.array(measurement.scores())
-    shifts = _resample(measurement, resamples, seed) - scores[:, None]
-    ends = np.cumsum(list(seeds.values()))[:-1]
-    systems = list(map(_System, np.split(scores, ends), np.split(shifts, ends)))
+    systems = _systems(measurement, list(seeds.values()), resamples, seed)
     baseline = systems[0]
 
     results = {}
@@ -55,9 +52,8 @@ def compare_systems(
 def paired_interval(reward: Reward, statistics: np.ndarray) -> tuple[float, float]:
     """The 95% interval of the change from one model's outputs to another's, [2, inputs, S]."""
     measurement = Measurement(reward, statistics, signature="")
-    before, after = measurement.scores()
-    changes = np.diff(_resample(measurement, resamples=1000, seed=0), axis=0)[0]
-    return _interval(after - before, np.abs(changes - (after - before)))
+    before, after = _systems(measurement, seeds=[1, 1], resamples=1000, seed=0)
+    return _test(after, before, seed=0)[1]
 
 
 class _System:
@@ -65,6 +61,15 @@ class _System:
         """Each seed's score [K], and how far it moves in each resample [K, B]."""
         self.scores, self.shifts = scores, shifts
         self.mean, self.mean_shifts = float(scores.mean()), shifts.mean(axis=0)
+
+
+def _systems(
+    measurement: Measurement, seeds: Sequence[int], resamples: int, seed: int
+) -> list[_System]:
+    scores = np.array(measurement.scores())
+    shifts = _resample(measurement, resamples, seed) - scores[:, None]
+    ends = np.cumsum(seeds)[:-1]
+    return list(map(_System, np.split(scores, ends), np.split(shifts, ends)))
 
 
 def _resample(measurement: Measurement, resamples: int, seed: int) -> np.ndarray:

@@ -4,10 +4,5 @@ Shapes: B inputs, S source positions, T output steps, N outputs being decoded (s
 input), C the encoder's width, H the decoder's, V dictionary entries.
 """
 
-from dorb_fairseq.models import (  # noqa: F401
-    pointer_generator,
-    question,
-    top_down,
-    webnlg,
-)
+from dorb_fairseq.models import pointer_generator, question, top_down, webnlg  # noqa: F401
 from dorb_fairseq.models.hf import seq2seq  # noqa: F401
