@@ -18,13 +18,13 @@ from typing import IO, Any
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.limits import MAX_LINE_LENGTH
 
+UTF8 = "utf-8-sig"  # with or without a BOM
+
 _DRAFT = ".partial-"
 _ENOUGH_TO_RECOGNISE = 1 << 24  # bytes; a PDF states its maker near its end
 _MAX_ROW_BYTES = 1 << 26  # 100 regions of 2,048 numbers take one megabyte
 
-# What invalid bytes are decoded to, so that their line can be named.
-_UNDECODED = re.compile(r"[\udc80-\udcff]")
-_CR_ENDS_FIRST_LINE = re.compile(rb"[^\r\n]*\r+[^\r\n]")
+_CR_ENDS_FIRST_LINE = re.compile(rb"[^\r\n]*\r+\0?[^\r\n\0]")  # the NUL is UTF-16's
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
 
 
@@ -66,30 +66,47 @@ def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
         raise DorbError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def read_start(path: Path) -> bytes:
+@contextmanager
+def open_text(path: Path, encoding: str = UTF8) -> Iterator["io.TextIOWrapper[io.BufferedReader]"]:
+    """The same for text, which must be in `encoding`."""
+    with open_bytes(path) as file:
+        try:
+            yield io.TextIOWrapper(file, encoding, newline="\n")
+        except UnicodeError as error:
+            raise _not_text(path, encoding, error) from error
+
+
+def _not_text(path: Path, encoding: str, cause: UnicodeError | str) -> DorbError:
+    if isinstance(cause, UnicodeDecodeError):
+        cause = f"at {cause.object[max(cause.start - 20, 0) : cause.end + 10]!r}"
+    return DorbError(
+        f"{path} is not {encoding.upper().removesuffix('-SIG')} text ({cause}): save the file as "
+        "UTF-8, or pass --encoding, such as cp1252 for Excel's CSV or utf-16 for its Unicode text"
+    )
+
+
+def read_start(path: Path, encoding: str = UTF8) -> str:
     """Enough to tell a format by. Empty for a pipe, which can be read only once."""
     if not path.is_file():
-        return b""
+        return ""
     with open_bytes(path) as file:
-        return file.read(MAX_LINE_LENGTH).removeprefix(codecs.BOM_UTF8).lstrip()
+        return file.read(MAX_LINE_LENGTH).decode(encoding, "replace").lstrip()
 
 
-def read_lines(path: Path, allow_cr: bool = False) -> Iterator[str]:
-    """Streams a UTF-8 file's lines without their ends.
+def read_lines(path: Path, encoding: str = UTF8, allow_cr: bool = False) -> Iterator[str]:
+    """Streams a file's lines without their ends.
 
     Only a line feed ends a line: corpora hold U+0085 and stray carriage returns inside sentences.
     With `allow_cr`, so does a carriage return if the first line ends in one.
     """
-    with open_bytes(path) as file:
-        newline = None if allow_cr and _CR_ENDS_FIRST_LINE.match(file.peek(1)) else "\n"
-        text = io.TextIOWrapper(file, "utf-8-sig", errors="surrogateescape", newline=newline)
+    with open_text(path, encoding) as text:
+        if allow_cr and _CR_ENDS_FIRST_LINE.match(text.buffer.peek(1)):
+            text.reconfigure(newline=None)
         raws = iter(lambda: text.readline(MAX_LINE_LENGTH + 3), "")  # room for a BOM and CRLF
         for number, (raw, following) in enumerate(pairwise(chain(raws, [""])), 1):
             line = raw.removeprefix("\ufeff").rstrip("\r\n")  # joined files keep each one's BOM
-            if _UNDECODED.search(line):
-                raise DorbError(f"{path}, line {number} is not UTF-8 text: save the file as UTF-8")
             if "\0" in line:  # as UTF-16 does
-                raise DorbError(f"{path}, line {number} holds a NUL: save the file as UTF-8 text")
+                raise _not_text(path, encoding, f"line {number} holds a NUL")
             if number == 1 and "\r" in line and not (following and raw.endswith("\n")):
                 raise _cr_alone(path)
             if len(line) > MAX_LINE_LENGTH:

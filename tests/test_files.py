@@ -56,7 +56,11 @@ def test_only_a_line_feed_ends_a_line(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a", "one\nGröße\n".encode("latin-1"), "line 2 is not UTF-8"),
+        (
+            "a",
+            "one\nGröße\n".encode("latin-1"),
+            r"not UTF-8 text \(at b.one.nGr.xf6.*pass --encoding",
+        ),
         ("a", "one\n".encode("utf-16-le"), "line 1 holds a NUL"),
         ("a", b"one\rtwo\r", "CR alone"),
         ("a", b"one\rtwo\n", "CR alone"),

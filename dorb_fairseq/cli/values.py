@@ -1,10 +1,13 @@
 """Options and kinds of value that several commands take."""
 
 import argparse
+import codecs
 import math
 import re
 from collections.abc import Callable
 from typing import Any
+
+from dorb_fairseq.files import UTF8
 
 
 def add_command(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
@@ -14,6 +17,16 @@ def add_command(commands: Any, name: str, summary: str) -> argparse.ArgumentPars
 def add_lang(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--lang", type=language, default="en", help="language of the texts (default: en)"
+    )
+
+
+def add_encoding(parser: argparse.ArgumentParser, of: str = "the text files") -> None:
+    parser.add_argument(
+        "--encoding",
+        type=encoding,
+        default=UTF8,
+        metavar="NAME",
+        help=f"of {of}, such as cp1252 or utf-16 (default: utf-8)",
     )
 
 
@@ -27,6 +40,14 @@ def language(code: str) -> str:
     if not re.fullmatch(r"[A-Za-z][\w-]*", code):
         raise argparse.ArgumentTypeError(f"{code!r} is not a language code such as en or zh")
     return code.lower()
+
+
+def encoding(name: str) -> str:
+    try:
+        "".encode(name)  # which also refuses a codec that is not for text, such as base64
+    except (LookupError, ValueError) as error:
+        raise argparse.ArgumentTypeError(f"{name!r} is not an encoding such as cp1252") from error
+    return UTF8 if codecs.lookup(name).name == "utf-8" else name
 
 
 def whole_number(lowest: int, highest: float = math.inf) -> Callable[[str], int]:

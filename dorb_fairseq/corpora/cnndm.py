@@ -74,13 +74,13 @@ def _read_stories(paths: Sequence[Path]) -> Iterator[Story]:
 def _holds_stories(path: Path) -> bool:
     if path.is_dir() or content_suffix(path) == ".story":
         return True
-    return not _is_json_lines(path) and b"@highlight" in map(
-        bytes.strip, read_start(path).lower().splitlines()
+    return not _is_json_lines(path) and "@highlight" in map(
+        str.strip, read_start(path).lower().splitlines()
     )
 
 
 def _is_json_lines(path: Path) -> bool:
-    return content_suffix(path) in _JSON_LINES or read_start(path).startswith(b'{"')
+    return content_suffix(path) in _JSON_LINES or read_start(path).startswith('{"')
 
 
 def _listed_files(paths: Sequence[Path], urls: Path) -> list[Path]:

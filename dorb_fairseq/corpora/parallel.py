@@ -15,8 +15,8 @@ from dorb_fairseq.files import content_suffix, read_lines, read_start
 
 logger = logging.getLogger(__name__)
 
-_XML_START = re.compile(rb"(<\?xml[^>]*>\s*)?<dataset[\s>]")
-_SGML_STARTS = (b"<srcset ", b"<refset ")
+_XML_START = re.compile(r"(<\?xml[^>]*>\s*)?<dataset[\s>]")
+_SGML_STARTS = ("<srcset ", "<refset ")
 
 
 def read_parallel(

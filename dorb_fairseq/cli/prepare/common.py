@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dorb_fairseq.cli.prepare.vocabulary import add_vocabulary, vocabulary_settings
-from dorb_fairseq.cli.values import add_command
+from dorb_fairseq.cli.values import add_command, add_encoding
 from dorb_fairseq.corpora import Dropped
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
@@ -31,6 +31,7 @@ def add_format(
     parser.add_argument(
         "--overwrite", action="store_true", help="prepare --out anew, keeping your own files in it"
     )
+    add_encoding(parser)
     add_vocabulary(parser)
     return parser
 
