@@ -18,6 +18,7 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
+from dorb_fairseq.cli.values import add_encoding
 from dorb_fairseq.corpora.quora import Pair, read_pairs
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.prepared.staging import require_new, staged_folder
@@ -88,7 +89,7 @@ def evaluate(tokenizer: Any, model: Any, pairs: Sequence[Pair], size: int) -> di
 def run(args: argparse.Namespace) -> dict[str, Any]:
     with staged_folder(args.out, require_new) as folder:
         rng = random.Random(args.seed)
-        pairs, dropped = read_pairs(args.pairs)
+        pairs, dropped = read_pairs(args.pairs, args.encoding)
         rng.shuffle(pairs)
         count = round(args.held_out * len(pairs))
         held_out, rest = pairs[:count], pairs[count:]
@@ -121,6 +122,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add = parser.add_argument
     add("pairs", type=Path, nargs="+", metavar="PAIRS")
     add("--out", type=Path, required=True, metavar="DIR", help="a new Hugging Face folder")
+    add_encoding(parser)
     add("--model", default="google-bert/bert-base-uncased", help="the encoder (%(default)s)")
     add("--epochs", type=int, default=3, help="(%(default)s)")
     add("--batch-size", type=int, default=32, help="in pairs (%(default)s)")

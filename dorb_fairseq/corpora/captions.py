@@ -9,10 +9,9 @@ from typing import NamedTuple
 from dorb_fairseq.corpora import Dropped
 from dorb_fairseq.corpora.caption_json import read_caption_json
 from dorb_fairseq.corpora.caption_lists import Entry, read_caption_list
-from dorb_fairseq.corpora.table_files import table_lines
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
-from dorb_fairseq.files import content_suffix
+from dorb_fairseq.files import UTF8, content_suffix, read_lines
 
 # Karpathy's `restval` is the part of COCO's validation set that he left over for training.
 _SPLITS = {"train": "train", "restval": "train", "test": "test"}
@@ -46,13 +45,13 @@ def as_id(text: str) -> str:
 
 
 def read_captions(
-    paths: Sequence[Path], split: str, image_list: Path | None = None
+    paths: Sequence[Path], split: str, image_list: Path | None = None, encoding: str = UTF8
 ) -> Iterator[Example | Dropped]:
     """The images that `image_list` names, or else those that the files put in `split`."""
-    listed = _read_list(image_list) if image_list else {}
+    listed = _read_list(image_list, encoding) if image_list else {}
     missing, seen, marks = dict(listed), set(), set()
     for path in paths:
-        for entry in _read_entries(path):
+        for entry in _read_entries(path, encoding):
             if isinstance(entry, Dropped):
                 yield entry
                 continue
@@ -83,21 +82,25 @@ def read_captions(
         )
 
 
-def marked_splits(paths: Sequence[Path]) -> set[str]:
+def marked_splits(paths: Sequence[Path], encoding: str) -> set[str]:
     """The splits that Karpathy's files put images in. Empty if any image has none."""
     splits = set()
     for path in paths:
-        for entry in _read_entries(path):
+        for entry in _read_entries(path, encoding):
             if isinstance(entry, Dropped) or not (split := _split_of(entry, path)):
                 return set()
             splits.add(split)
     return splits
 
 
-def _read_entries(path: Path) -> Iterator[Entry | Dropped]:
+def _read_entries(path: Path, encoding: str) -> Iterator[Entry | Dropped]:
     if path.is_dir():
         raise DorbError(f"{path} is a folder: give the file of captions, and images as --images")
-    return read_caption_json(path) if content_suffix(path) == ".json" else read_caption_list(path)
+    return (
+        read_caption_json(path)
+        if content_suffix(path) == ".json"
+        else read_caption_list(path, encoding)
+    )
 
 
 def _example(entry: Entry) -> Example:
@@ -119,9 +122,10 @@ def _split_of(entry: Entry, path: Path) -> str | None:
     return split
 
 
-def _read_list(path: Path) -> dict[str, str]:
+def _read_list(path: Path, encoding: str) -> dict[str, str]:
     """Each name as it is written, by its key."""
-    names = filter(None, (line.strip().strip('",; ') for line in table_lines(path)))  # or as CSV
+    lines = read_lines(path, encoding, allow_cr=True)
+    names = filter(None, (line.strip().strip('",; ') for line in lines))  # or as CSV
     listed = {as_key(re.split(r"[/\\]", name)[-1]): name for name in names}
     if not listed:
         raise DorbError(f"{path} lists no images")

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from dorb_fairseq.corpora.table_files import table_lines
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.files import UTF8, read_lines
 
 _COLUMNS = (("question1", "sentence1"), ("question2", "sentence2"), ("is_duplicate", "label"))
 _LABELS = {"0": 0, "0.0": 0, "false": 0, "1": 1, "1.0": 1, "true": 1}
@@ -20,12 +20,12 @@ class Pair(NamedTuple):
     label: int  # 1 for a paraphrase
 
 
-def read_pairs(paths: Sequence[Path]) -> tuple[list[Pair], int]:
+def read_pairs(paths: Sequence[Path], encoding: str = UTF8) -> tuple[list[Pair], int]:
     """The distinct pairs, and the number of rows left out as broken, unlabelled or repeated."""
     distinct: dict[frozenset[str], Pair] = {}
     count = 0
     for path in paths:
-        rows = list(_read_rows(path))
+        rows = list(_read_rows(path, encoding))
         if not rows:
             raise DorbError(f"{path} has no pairs")
         broken = [number for number, pair in rows if pair is None]
@@ -40,8 +40,9 @@ def read_pairs(paths: Sequence[Path]) -> tuple[list[Pair], int]:
     return list(distinct.values()), count - len(distinct)
 
 
-def _read_rows(path: Path) -> Iterator[tuple[int, Pair | None]]:
-    lines = ((n, line) for n, line in enumerate(table_lines(path), 1) if line.strip(' \t,;"'))
+def _read_rows(path: Path, encoding: str) -> Iterator[tuple[int, Pair | None]]:
+    numbered = enumerate(read_lines(path, encoding, allow_cr=True), 1)
+    lines = ((n, line.replace("\r", " ")) for n, line in numbered if line.strip(' \t,;"'))
     number, line = next(lines, (1, ""))
     separator = max("\t,;", key=line.count)
     header = [name.strip(' "').lower() for name in line.split(separator)]

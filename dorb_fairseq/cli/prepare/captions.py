@@ -52,7 +52,7 @@ def _run(args: argparse.Namespace) -> None:
     paths = args.images or args.features
     require_paths([*paths, *args.train])
     if not (args.valid or chosen["train"]):
-        for split in marked_splits(args.train):
+        for split in marked_splits(args.train, args.encoding):
             setattr(args, split, vars(args)[split] or args.train)
 
     def add_features(folder: Path) -> None:
@@ -66,7 +66,7 @@ def _run(args: argparse.Namespace) -> None:
 
     prepare(
         args,
-        lambda files, split: read_captions(files, split, chosen[split]),
+        lambda files, split: read_captions(files, split, chosen[split], args.encoding),
         "captioning",
         ("image", args.lang),
         options={"as_written": args.as_written, "encoder": encoder},
