@@ -92,14 +92,14 @@ def train(data, save_dir, flags):
 
 
 def generate(data, checkpoint, flags, kind="H"):
-    """The H- or D- lines of `fairseq-generate` on the validation set, by id."""
+    """The S-, T-, H- or D- lines of `fairseq-generate` on the validation set, by id."""
     flags = f"{data} --path {checkpoint} --gen-subset valid --cpu --num-workers 0 {flags}"
     parser = options.get_generation_parser()
     parser.add_argument("--arch", default="wav2vec2")  # as `fairseq-generate` itself does
     with redirect_stdout(io.StringIO()) as output:
         generate_cli.main(options.parse_args_and_arch(parser, flags.split()))
-    rows = [x.split("\t") for x in output.getvalue().splitlines() if x.startswith(f"{kind}-")]
-    return {int(row[0][2:]): row[2] for row in rows}
+    rows = [x.split("\t") for x in output.getvalue().split("\n") if x.startswith(f"{kind}-")]
+    return {int(row[0][2:]): row[-1] for row in rows}
 
 
 def run_program(name, *arguments, **kwargs):

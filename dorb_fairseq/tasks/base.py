@@ -112,6 +112,3 @@ class PreparedTask(GeneratingTask):
 
     def build_bpe(self, args: Any) -> Vocabulary:
         return self.vocabulary
-
-    def build_tokenizer(self, args: Any) -> None:
-        return None

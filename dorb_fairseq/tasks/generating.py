@@ -14,6 +14,14 @@ from dorb_fairseq.prepared.vocabulary import Vocabulary, cut, tidy_spaces
 from dorb_fairseq.prepared.words import WordVocabulary
 from dorb_fairseq.tasks.dataset import Batch, MoreInputs, TypedDataset
 from dorb_fairseq.tasks.scorers import announce_batch
+from dorb_fairseq.text.lines import from_one_line, to_one_line
+
+
+class OneLine:
+    """A tokenizer to fairseq, whose programs pass through it each text that they print."""
+
+    encode = staticmethod(from_one_line)
+    decode = staticmethod(to_one_line)
 
 
 class GeneratingTask(TranslationTask):
@@ -28,6 +36,9 @@ class GeneratingTask(TranslationTask):
     def unkpen(self) -> float:
         """The default of --unkpen. A model over whole words learns to write <unk>."""
         return 100 if isinstance(self.vocabulary, WordVocabulary) else 0
+
+    def build_tokenizer(self, args: Any) -> OneLine:
+        return OneLine()
 
     def build_generator(self, models: Any, args: Any, **options: Any) -> Any:
         generator = super().build_generator(models, args, **options)
@@ -71,7 +82,8 @@ class GeneratingTask(TranslationTask):
         self, lines: list[str], encode_fn: Callable[[str], str]
     ) -> tuple[list[Tensor], list[int]]:
         # fairseq reads --input itself, and leaves a byte order mark in place.
-        self._typed_examples = [self.read_typed(x.removeprefix("\ufeff").strip()) for x in lines]
+        texts = (from_one_line(line.removeprefix("\ufeff").strip()) for line in lines)
+        self._typed_examples = list(map(self.read_typed, texts))
         ids = [self.vocabulary.source_ids(e.source, e.source) for e in self._typed_examples]
         ids = [cut(row, self.longest_source or len(row)) for row in ids]
         return list(map(torch.tensor, ids)), list(map(len, ids))

@@ -60,7 +60,6 @@ def test_the_sample_has_no_input_twice(webnlg_data):
 def test_wmt_takes_its_languages_from_the_folder(wmt_data):
     task = set_up(wmt_data, "wmt")
     assert (task.cfg.source_lang, task.cfg.target_lang) == ("en", "zh")
-    assert task.build_tokenizer(None) is None
     batch = whole_batch(task, "valid")
     assert set(texts(task, batch["target"])) == {"你好，世界！", "是绿色的吗？", ""}
     assert {e.source: e.references for e in batch["examples"]}["No."] == [""]
