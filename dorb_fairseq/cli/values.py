@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from dorb_fairseq.corpora.table_rows import Layout
 from dorb_fairseq.files import UTF8
 
 
@@ -28,6 +29,27 @@ def add_encoding(parser: argparse.ArgumentParser, of: str = "the text files") ->
         metavar="NAME",
         help=f"of {of}, such as cp1252 or utf-16 (default: utf-8)",
     )
+
+
+def add_layout(parser: argparse.ArgumentParser) -> None:
+    """With `add_encoding`, the options that `layout_of` reads."""
+    parser.add_argument(
+        "--columns",
+        type=lambda names: [name.strip() for name in names.split(",")],
+        default=(),
+        metavar="A,B",
+        help="names for the columns of a table that has no header",
+    )
+    parser.add_argument(
+        "--quotes",
+        choices=("markup", "text"),
+        help="what quotation marks are (default: markup in CSV; in TSV, as the file shows)",
+    )
+    parser.add_argument("--sheet", metavar="NAME", help="of a workbook that has several tables")
+
+
+def layout_of(args: argparse.Namespace) -> Layout:
+    return Layout(args.encoding, args.columns, args.quotes, args.sheet)
 
 
 def add_count(parser: Any, flag: str, default: int, help: str) -> None:

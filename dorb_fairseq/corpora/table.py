@@ -1,21 +1,30 @@
 """A user's own table: one input for each source, split by a seed where no files give a split."""
 
+import hashlib
 import json
 import logging
-import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
-from itertools import combinations
+from array import array
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from decimal import Decimal
 from pathlib import Path
-from typing import NamedTuple
+from tempfile import TemporaryFile, gettempdir
+from typing import IO, Any, NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow
 
 from dorb_fairseq.corpora.table_columns import Columns
-from dorb_fairseq.corpora.table_store import RowStore
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import ALL_ROWS, Example
+from dorb_fairseq.files import writing
+from dorb_fairseq.limits import MAX_REFERENCES, example_excess
+from dorb_fairseq.text.likeness import fold
 
 logger = logging.getLogger(__name__)
 
+_SPLITS = ("train", "valid", "test")
 _SHARE, _MOST_HELD_OUT = 0.1, 2_000  # by default; validation decodes every input, many times
 
 
@@ -24,51 +33,122 @@ class Table(NamedTuple):
     has_references: bool
 
 
+class _Entry(NamedTuple):
+    """What memory holds of a row, which itself waits in a temporary file."""
+
+    split: int
+    source: int  # equal for the rows of one input
+    family: int  # equal for inputs so alike that they must share a split
+    rank: int  # in the order of holding out, which only the seed and the source decide
+    offset: int
+    references: int
+    is_usable: int
+
+
 @contextmanager
 def open_table(
     paths: Mapping[str, Sequence[Path]],
-    source_column: str = "source",
-    target_columns: Sequence[str] | None = None,
-    shares: Mapping[str, float | None] | None = None,
+    columns: Columns,
+    shares: Mapping[str, float | None],
     seed: int = 1,
 ) -> Iterator[Table]:
     """`shares` names the splits to take out of `train`, each with its share or None for ours."""
-    columns, shares = Columns(source_column, target_columns), shares or {}
     if sum(share or _SHARE for share in shares.values()) >= 1:
         raise DorbError(
             f"--valid-share and --test-share ({_SHARE} unless given) leave nothing to train on"
         )
-    try:
-        # SQLite keeps a database without a name in a temporary file, which even a kill removes.
-        with closing(sqlite3.connect("")) as database:
-            store = RowStore(database, seed)
+    with TemporaryFile() as store:
+        entries = array("q")
+        with writing(Path(gettempdir())):
             for split, files in paths.items():
                 for path in files:
-                    store.add(split, columns.read(path))
-            has_references = _check_targets(paths, columns.without_target)
-            sizes = _sizes(store.group(has_references), shares, has_references)
-            for split in sorted(sizes):  # test first, so that --valid-share does not change it
-                store.move(sizes[split], split)
-            splits = [name for name in ("train", "valid", "test") if name in {*paths, *sizes}]
-            _warn_of_overlap(store, splits)
-            yield Table({s: _examples(store, s, columns.others) for s in splits}, has_references)
-    except sqlite3.OperationalError as error:
-        raise DorbError(f"cannot sort the table ({error}): set TMPDIR to a roomy folder") from error
-
-
-def _check_targets(paths: Mapping[str, Sequence[Path]], lacking: Mapping[Path, str]) -> bool:
-    """Whether training has references. If so, only test files may lack their column."""
-    having = [path for path in paths["train"] if path not in lacking]
-    for path, listed in lacking.items():
-        if having and path in (*paths["train"], *paths.get("valid", ())):
-            raise DorbError(f"{having[0]} has a column 'target', but {path} has only {listed}")
-    for path, listed in lacking.items():
-        logger.warning(
-            "%s gives no references: its columns are %s; if one holds them, name it with "
-            "--target-column",
-            *(path, listed),
+                    for entry in _store(columns.read(path), store, _SPLITS.index(split), seed):
+                        entries.extend(entry)
+            store.flush()
+        has_references = _check_targets(paths, columns)
+        inputs = _group(entries)
+        del entries
+        places = _split(inputs, shares, has_references)
+        yield Table(
+            {
+                split: _examples(store, inputs["offset_list"].filter(places == n), split, columns)
+                for n, split in enumerate(_SPLITS)
+                if split in paths or split in shares
+            },
+            has_references,
         )
+
+
+def _store(
+    rows: Iterable[tuple[str, Example]], store: IO[bytes], split: int, seed: int
+) -> Iterator[_Entry]:
+    for place, row in rows:
+        offset, tidy = store.tell(), " ".join(row.source.split())
+        try:
+            store.write(_ENCODER.encode(vars(row)).encode() + b"\n")
+        except UnicodeEncodeError as error:
+            half = error.object[error.start]
+            raise DorbError(f"{place} holds {half!a}, which is half a character") from error
+        except RecursionError as error:
+            raise DorbError(f"{place} has too deep a nesting") from error
+        # Among several lines, spacing has a meaning. Rows without a source stay apart.
+        source = hash(row.source.strip() if "\n" in row.source.strip() else tidy or offset)
+        rank = int.from_bytes(hashlib.sha256(f"{seed} {tidy}".encode()).digest()[:8], "big") >> 1
+        is_usable = bool(tidy) and not example_excess(row)
+        yield _Entry(split, source, hash(fold(tidy)), rank, offset, len(row.references), is_usable)
+
+
+def _as_json(value: Any) -> Any:
+    """Dates become ISO text, and bytes base64."""
+    return float(value) if isinstance(value, Decimal) else msgspec.to_builtins(value, enc_hook=str)
+
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, default=_as_json)
+
+
+def _check_targets(paths: Mapping[str, Sequence[Path]], columns: Columns) -> bool:
+    """Whether training has references. If so, only test files may lack their columns."""
+    first = paths["train"][0]
+    for name in columns.unseen_targets:
+        raise DorbError(
+            f"{first} has no column {name!r}, only {columns.listed[first]}: "
+            "choose with --target-column"
+        )
+    having = [path for path in paths["train"] if path in columns.with_targets]
+    lacking = {p: listed for p, listed in columns.listed.items() if p not in columns.with_targets}
+    advice = "if a column holds them, add it to --target-column"
+    for path, listed in lacking.items():
+        if (having or columns.names_targets) and path in (*paths["train"], *paths.get("valid", ())):
+            raise DorbError(f"{path} needs references, and has only {listed}: {advice}")
+    for path, listed in lacking.items():
+        logger.warning("%s gives no references: its columns are %s; %s", path, listed, advice)
     return bool(having)
+
+
+def _group(entries: "array[int]") -> pyarrow.Table:
+    """A row for each input, in the order of the files."""
+    fields = np.frombuffer(entries, np.int64).reshape(-1, len(_Entry._fields)).T
+    rows = pyarrow.table(dict(zip(_Entry._fields, fields, strict=True)))
+    gathered = [("offset", "list"), ("offset", "min"), ("references", "sum"), ("is_usable", "min")]
+    inputs = rows.group_by(["split", "source", "family", "rank"], use_threads=False)
+    return inputs.aggregate(gathered).sort_by("offset_min")
+
+
+def _split(inputs: pyarrow.Table, shares: Mapping[str, float | None], needs: bool) -> np.ndarray:
+    """Each input's split. Those that training will drop stay there, to be counted."""
+    places, families, ranks, references, is_usable = (
+        inputs[name].to_numpy()
+        for name in ("split", "family", "rank", "references_sum", "is_usable_min")
+    )
+    is_whole = (places == 0) & (is_usable > 0) & (needs <= references)
+    is_whole &= references <= MAX_REFERENCES
+    is_given = np.isin(families, families[places > 0])  # so held out last
+    ordered = families[is_whole][np.lexsort((ranks[is_whole], is_given[is_whole]))]
+    queue = ordered[np.sort(np.unique(ordered, return_index=True)[1])]
+    for split, size in _sizes(len(queue), shares, needs).items():
+        places = np.where(is_whole & np.isin(families, queue[:size]), _SPLITS.index(split), places)
+        queue = queue[size:]
+    return places
 
 
 def _sizes(total: int, shares: Mapping[str, float | None], has_references: bool) -> dict[str, int]:
@@ -78,7 +158,7 @@ def _sizes(total: int, shares: Mapping[str, float | None], has_references: bool)
             f"{' with a reference' if has_references else ''}, and has {total}"
         )
     sizes: dict[str, int] = {}
-    for split in sorted(shares):
+    for split in sorted(shares):  # test first, so that --valid-share does not change it
         share = shares[split]
         wanted = min(_SHARE * total, _MOST_HELD_OUT) if share is None else share * total
         # Training, and each split still to come, keeps at least one input.
@@ -87,18 +167,14 @@ def _sizes(total: int, shares: Mapping[str, float | None], has_references: bool)
     return sizes
 
 
-def _warn_of_overlap(store: RowStore, splits: Sequence[str]) -> None:
-    for pair in combinations(splits, 2):
-        if shared := store.shared(*pair):
-            logger.warning(
-                "%s and %s share %d of their sources, which flatters scores", *pair, shared
-            )
-
-
-def _examples(store: RowStore, split: str, others: Sequence[str]) -> Iterator[Example]:
+def _examples(store: IO[bytes], inputs: Any, split: str, columns: Columns) -> Iterator[Example]:
     """Every example has the same keys in its extras, whether one row made it or several."""
-    differing: set[str] = set()
-    for rows in store.inputs(split):
+    others, differing = columns.others, set[str]()
+    for offsets in inputs:
+        rows = []
+        for offset in sorted(offsets.as_py()):
+            store.seek(offset)
+            rows.append(Example(**json.loads(store.readline())))
         cells = [{**dict.fromkeys(others), **row.extras} for row in rows]
         if len(rows) > 1:  # compared as JSON, in which NaN equals itself and 1 is not true
             differing.update(n for n in others if len({json.dumps(c[n]) for c in cells}) > 1)

@@ -1,40 +1,40 @@
-"""Finds the source, the references and the other columns in the rows of a table."""
+"""Which columns of a table mean what: the source, the references, and the rest."""
 
 import json
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from decimal import Decimal
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from dorb_fairseq.corpora.table_csv import read_csv
-from dorb_fairseq.corpora.table_files import Row, name_key
-from dorb_fairseq.corpora.table_json import read_json
+from dorb_fairseq.corpora.table_files import read_rows
+from dorb_fairseq.corpora.table_rows import Layout, Row, name_key, require_distinct
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import ALL_ROWS, Example
-from dorb_fairseq.files import content_suffix
 
-MAX_COLUMNS = 1_000
+MISSING: Any = object()
 
-_JSON = (".jsonl", ".ndjson", ".json")
-_UNREAD = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".parquet", ".arrow", ".feather", ".zip")
+_USUAL_SOURCES = ("source", "messages", "conversations")
+_ANSWERING_ROLES = ("assistant", "gpt", "model")
 _LISTED = 20
+
+_key = lru_cache(4096)(name_key)  # every row repeats the names
 
 
 class Columns:
     """The columns of all the files read so far."""
 
-    def __init__(self, source: str, targets: Sequence[str] | None) -> None:
-        self._source, self._targets = source, list(targets or ["target"])
-        self._targets_are_named = bool(targets)
-        if not targets and name_key(source) == "target":
-            self._targets = []
-        self._chosen = [name_key(name) for name in (source, *self._targets)]
-        for name, key in zip((source, *self._targets), self._chosen, strict=True):
-            if self._chosen.count(key) > 1:
-                raise DorbError(f"the column {name!r} is given twice, as the source or a target")
+    def __init__(self, source: str | None, targets: Sequence[str] | None, layout: Layout) -> None:
+        self._sources, self._layout = [source] if source else _USUAL_SOURCES, layout
+        self._targets = targets or ([] if _key(source or "") == "target" else ["target"])
+        require_distinct([self._sources[0], *self._targets], "the choice of source and targets")
+        self._chosen: set[str] = set()  # the keys of columns that gave a source or a reference
         self._spellings: dict[str, str] = {}  # the first one met, so that rewards see only one
-        self.without_target: dict[Path, str] = {}  # each such file's columns, listed
+        self.names_targets, self.unseen_targets = bool(targets), list(targets or ())
+        self.listed: dict[Path, str] = {}  # each file's columns, for messages
+        self.with_targets: set[Path] = set()
 
     @property
     def others(self) -> list[str]:
@@ -42,72 +42,121 @@ class Columns:
 
     def read(self, path: Path) -> Iterator[tuple[str, Example]]:
         """Each row's place and example, whose extras are all its columns but the source."""
-        source, *targets = self._chosen
-        names: dict[str, str] = {}  # of this file; in JSON each row has its own
-        is_empty = True
-        for row in _read_rows(path, self._source):
-            values = self._by_key(row, names)
-            if source not in values:
-                listed = _listed(name for name, _ in row.cells)
-                raise _missing(row.place, self._source, listed, "--source-column")
-            if all(value in ("", None) for value in values.values()):
-                continue
-            is_empty = False
-            text = _text(values.pop(source), row.place, self._source)
-            references = [
-                _text(item, row.place, name)
-                for name, value in zip(self._targets, map(values.get, targets), strict=True)
-                for item in (value if isinstance(value, list) else [value])
-            ]
-            extras = {self._spellings[key]: value for key, value in values.items()}
-            yield row.place, Example(text, list(filter(None, references)), extras)
-        if is_empty:
+        names: tuple[str, ...] = ()
+        for row in read_rows(path, [*self._sources, *self._targets], self._layout):
+            if names != (names := tuple(row.cells)):  # in JSON each row has its own
+                self._learn_names(row)
+            if any(value not in ("", None) for value in row.cells.values()):
+                if path not in self.listed:
+                    self.listed[path] = list_columns(row)
+                yield row.place, self._example(row, path)
+        if path not in self.listed:
             raise DorbError(f"{path} has no rows of data")
-        absent = [name for name in self._targets if name_key(name) not in names]
-        if absent and self._targets_are_named:
-            raise _missing(str(path), absent[0], _listed(names.values()), "--target-column")
-        if absent or not targets:
-            self.without_target[path] = _listed(names.values())
 
-    def _by_key(self, row: Row, names: dict[str, str]) -> dict[str, Any]:
-        values: dict[str, Any] = {}
-        for name, value in row.cells:
-            if (key := name_key(name)) in values:
-                raise DorbError(f"{row.place} has two columns named {name!r}: rename one")
-            if key == ALL_ROWS:
-                raise DorbError(f"{row.place}: the name {name!r} is reserved: rename that column")
-            values[key] = value
-            names.setdefault(key, name)
-            self._spellings.setdefault(key, name.strip())
-        if len(self._spellings) > MAX_COLUMNS:
-            raise DorbError(f"{row.place} brings the table to over {MAX_COLUMNS:,} columns")
-        return values
+    def _learn_names(self, row: Row) -> None:
+        require_distinct(row.cells, row.place)
+        known = len(self._spellings)
+        for name in row.cells:
+            self._spellings.setdefault(_key(name), name.strip())
+        if len(self._spellings) > known:
+            require_distinct(self._spellings, f"with {row.place}, the table")
+        if ALL_ROWS in self._spellings:
+            raise DorbError(f"{row.place}: the name {ALL_ROWS!r} is reserved: rename that column")
 
-
-def _read_rows(path: Path, source_column: str) -> Iterator[Row]:
-    if not path.is_file():  # a file is opened more than once
-        raise DorbError(f"{path} is a folder or a pipe: name the table's files")
-    if (suffix := content_suffix(path)) in _UNREAD:
-        raise DorbError(f"{path}: {suffix} is not read: save the table as CSV UTF-8 or JSON Lines")
-    return read_json(path) if suffix in _JSON else read_csv(path, source_column)
-
-
-def _text(value: Any, place: str, column: str) -> str:
-    if isinstance(value, list | dict):
-        kind = "a list" if isinstance(value, list) else "an object"
-        raise DorbError(f"{place} has {kind} in {column!r}, where a text belongs")
-    if value is None or (isinstance(value, float) and math.isnan(value)):  # a data frame's blank
-        return ""
-    return str(value).strip() if isinstance(value, str | Decimal) else json.dumps(value)
+    def _example(self, row: Row, path: Path) -> Example:
+        source = next((name for name in self._sources if find(row.cells, name) is not MISSING), "")
+        if not source:
+            raise DorbError(
+                f"{row.place} has no column {self._sources[0]!r}, only {list_columns(row)}: "
+                "choose with --source-column, or give --columns if there is no header"
+            )
+        columns = {target: reference_columns(row, target, source) for target in self._targets}
+        targets = list(dict.fromkeys(name for names in columns.values() for name in names))
+        references = [text for name in targets for text in texts_of(row, name)]
+        self._chosen.update(map(_key, (source, *targets)))
+        self.unseen_targets = [target for target in self.unseen_targets if not columns[target]]
+        value = find(row.cells, source)
+        if turns := _turns(value, row.place, source):
+            if not targets and turns[-1][0].lower() in _ANSWERING_ROLES:
+                references, targets = [turns.pop()[1]], [source]
+            value = turns[0][1] if len(turns) == 1 else "\n".join(map(": ".join, turns))
+        if targets:
+            self.with_targets.add(path)
+        extras = {
+            self._spellings[_key(n)]: v for n, v in row.cells.items() if _key(n) != _key(source)
+        }
+        return Example(_text(value, row.place, source), list(filter(None, references)), extras)
 
 
-def _listed(names: Iterable[str]) -> str:
-    shown = [repr(name[:60]) for name in names]
+def find(value: Any, name: str) -> Any:
+    """A column, or a field in one: `translation.en`, `answers.0.text`, `answers.text` (all)."""
+    if isinstance(value, list):
+        index, _, rest = name.partition(".")
+        if not index.isdecimal():
+            return [found for item in value if (found := find(item, name)) is not MISSING]
+        value = value[int(index)] if int(index) < len(value) else None
+        return find(value, rest) if rest else value
+    if not isinstance(value, Mapping):
+        return None if value is None else MISSING
+    if name in value:
+        return value[name]
+    wanted, inner = _key(name), MISSING
+    for own, field in value.items():
+        if _key(own) == wanted:
+            return field
+        if inner is MISSING and wanted.startswith(f"{_key(own)}."):
+            inner = find(field, wanted.removeprefix(f"{_key(own)}."))
+    return inner
+
+
+def reference_columns(row: Row, name: str, source: str = "") -> list[str]:
+    """The column itself or, in a row that lacks it, its numbered ones: `summary1`, `summary_2`."""
+    if find(row.cells, name) is not MISSING:
+        return [name]
+    numbered = re.compile(rf"{re.escape(_key(name))}[ _-]?\d+")
+    return [own for own in row.cells if numbered.fullmatch(_key(own)) and _key(own) != _key(source)]
+
+
+def texts_of(row: Row, name: str) -> list[str]:
+    """A cell's text, the texts of its list, or the last message of its chat. Any may be blank."""
+    value = find(row.cells, name)
+    if turns := _turns(value, row.place, name):
+        value = turns[-1][1]
+    return [
+        _text(item, row.place, name) for item in (value if isinstance(value, list) else [value])
+    ]
+
+
+def list_columns(row: Row) -> str:
+    def names(value: Any, depth: int = 3) -> Iterator[str]:
+        for name, field in value.items():
+            is_nested = depth and field and isinstance(field, dict)
+            yield from (f"{name}.{x}" for x in names(field, depth - 1)) if is_nested else [name]
+
+    shown = [repr(name[:60]) for name in islice(names(row.cells), _LISTED + 1)]
     return ", ".join(shown[:_LISTED]) + (", ..." if len(shown) > _LISTED else "")
 
 
-def _missing(place: str, name: str, listed: str, flag: str) -> DorbError:
-    return DorbError(
-        f"{place} has no column {name!r}, only {listed}: choose with {flag}"
-        + (", and put the names in the first row" if flag == "--source-column" else "")
-    )
+def _turns(value: Any, place: str, column: str) -> list[tuple[str, str]]:
+    """Each message's role and text, if the value is a chat in OpenAI's or ShareGPT's form."""
+    turns = []
+    for message in value if isinstance(value, list) else ():
+        if not (isinstance(message, dict) and (role := message.get("role") or message.get("from"))):
+            return []
+        content = message.get("content", message.get("value"))
+        if isinstance(content, list):  # of parts, among which a picture has no text
+            parts = (p.get("text") or p if isinstance(p, dict) else p for p in content)
+            content = "".join(_text(part, place, column) for part in parts)
+        turns.append((str(role), _text(content, place, column)))
+    return turns
+
+
+def _text(value: Any, place: str, column: str) -> str:
+    if isinstance(value, list | dict | tuple | bytes):
+        kind = {dict: "an object", bytes: "bytes"}.get(type(value), "a list")
+        advice = f": name one field, as in {column}.NAME" if isinstance(value, dict) else ""
+        raise DorbError(f"{place} has {kind} in {column!r}, where a text belongs{advice}")
+    if value in (None, MISSING) or (isinstance(value, float) and math.isnan(value)):
+        return ""  # NaN is a data frame's blank
+    text = json.dumps(value) if isinstance(value, bool) else str(value)
+    return "" if text.isspace() else text

@@ -1,31 +1,145 @@
-"""What the readers of tables share: a file's lines, and the form of a row."""
+"""Streams the rows of a table in any format, each through the library that knows it."""
 
-import unicodedata
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import msgspec
+from msgspec import Raw
+
+from dorb_fairseq.corpora.json_files import parse_json, read_json, read_json_lines
+from dorb_fairseq.corpora.table_rows import Layout, Row, name_key, require_distinct
+from dorb_fairseq.corpora.table_sheets import read_delimited, read_workbook
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.files import read_lines
+from dorb_fairseq.files import content_suffix, open_bytes, read_start
 from dorb_fairseq.limits import MAX_LINE_LENGTH
 
-MAX_ROW_LENGTH = MAX_LINE_LENGTH
+_JSON = (".json", ".jsonl", ".ndjson")
+_ARROW = (".parquet", ".pq", ".arrow", ".feather")
+_WORKBOOK = (".xlsx", ".xlsm")
+_UNREAD = (".xls", ".xlsb", ".ods", ".numbers", ".zip")
+_SPLIT_OF_NAME = {"train": "train", "test": "test"} | dict.fromkeys(
+    ("dev", "val", "valid", "validation"), "valid"
+)
+
+_JSON_START = re.compile(r'(\[\s*)?\{\s*"')
+_TWO_JSON_LINES = re.compile(r"[\[{].*[\]}][ \t]*[\r\n][\s\ufeff]*[\[{]")
+_BATCH = 256  # rows that become Python objects at a time
 
 
-class Row(NamedTuple):
-    place: str  # such as "pairs.csv, line 3"
-    cells: Sequence[tuple[str, Any]]  # names and values, as pairs because a name may repeat
+def is_table(path: Path) -> bool:
+    """By its name alone. `read_rows` takes any other file for CSV, TSV or JSON."""
+    suffixes = (".csv", ".tsv", *_JSON, *_ARROW, *_WORKBOOK, *_UNREAD)
+    return content_suffix(path) in suffixes or (path / "state.json").is_file()
 
 
-def table_lines(path: Path) -> Iterator[str]:
-    """As a spreadsheet may end them, on a Mac with CR. Any other CR becomes a space."""
-    return (line.replace("\r", " ") for line in read_lines(path, allow_cr=True))
+def saved_splits(path: Path) -> dict[str, Path]:
+    """The train, valid and test folders of a saved `datasets.DatasetDict`. None for other paths."""
+    if not (index := path / "dataset_dict.json").is_file():
+        return {}
+    names = read_json(index, dict[str, list[str]]).get("splits", [])
+    return {_SPLIT_OF_NAME[name]: path / name for name in names if name in _SPLIT_OF_NAME}
 
 
-def too_long(place: str, hint: str = "") -> DorbError:
-    return DorbError(f"{place} starts a row of over {MAX_ROW_LENGTH:,} characters{hint}")
+def read_rows(path: Path, wanted: Collection[str], layout: Layout) -> Iterator[Row]:
+    """`wanted` are the names that the caller looks for, which tell a header from a title."""
+    suffix = content_suffix(path)
+    if (path / "state.json").is_file():  # as `datasets.Dataset.save_to_disk` leaves it
+        for shard in read_json(path / "state.json", _SavedDataset).shards:
+            yield from _read_arrow(path / shard.filename)
+    elif not path.is_file():  # a file is opened more than once
+        raise DorbError(
+            f"{path} is a folder or a pipe, and not one split saved by `datasets`: "
+            "name the table's files"
+        )
+    elif suffix in _UNREAD:
+        raise DorbError(f"{path}: {suffix} is not read: save the table as xlsx or CSV")
+    elif suffix in _ARROW:
+        yield from _read_arrow(path)
+    elif suffix in _WORKBOOK:
+        yield from read_workbook(path, wanted, layout)
+    elif suffix in _JSON or (
+        not layout.columns and _JSON_START.match(read_start(path, layout.encoding))
+    ):
+        yield from _read_json(path, wanted, layout)
+    else:
+        yield from read_delimited(path, wanted, layout)
 
 
-def name_key(name: str) -> str:
-    """Equal for all the spellings of one column's name."""
-    return unicodedata.normalize("NFC", " ".join(name.split())).casefold()
+class _Shard(msgspec.Struct):
+    filename: str
+
+
+class _SavedDataset(msgspec.Struct, rename={"shards": "_data_files"}):
+    shards: list[_Shard]
+
+
+def _read_arrow(path: Path) -> Iterator[Row]:
+    import pyarrow
+    from pyarrow import ipc, parquet
+
+    with open_bytes(path) as file:
+        try:
+            if content_suffix(path) in _ARROW[:2]:
+                table = parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+                batches = table.iter_batches(_BATCH, use_threads=False)
+            elif file.peek(1).startswith(b"ARROW1"):
+                table = ipc.open_file(file)
+                batches = map(table.get_batch, range(table.num_record_batches))
+            else:
+                batches = ipc.open_stream(file)
+            number = 0
+            for batch in batches:
+                require_distinct(batch.schema.names, str(path))
+                for start in range(0, len(batch), _BATCH):
+                    for cells in batch.slice(start, _BATCH).to_pylist():
+                        number += 1
+                        yield Row(f"{path}, row {number}", cells)
+        except (pyarrow.ArrowException, ValueError, OverflowError) as error:
+            raise DorbError(f"{path} cannot be read: {str(error).splitlines()[0]}") from error
+
+
+def _read_json(path: Path, wanted: Collection[str], layout: Layout) -> Iterator[Row]:
+    start = read_start(path, layout.encoding)
+    is_named_lines = content_suffix(path) != ".json" and not re.match(r"\[\s*\{", start)
+    is_lines = not start or is_named_lines or _TWO_JSON_LINES.match(start)
+    items = read_json_lines(path, layout.encoding) if is_lines else _items(path, wanted, layout)
+    for place, item in items:
+        if isinstance(item, list) and len(item) == len(layout.columns):
+            item = dict(zip(layout.columns, item, strict=True))
+        if not isinstance(item, dict):
+            raise DorbError(
+                f'{place} is not a JSON object such as {{"source": "...", "target": "..."}}: '
+                "for rows that are arrays, name each item with --columns"
+            )
+        if item:
+            yield Row(place, item)
+
+
+def _items(path: Path, wanted: Collection[str], layout: Layout) -> Iterator[tuple[str, Any]]:
+    """The rows of a document: an array, an object around one, or an object of columns."""
+    top = read_json(path, list[Raw] | dict[str, Raw], layout.encoding)
+    rows: Iterable[Raw | dict[str, Raw]] = top
+    if isinstance(top, dict):
+        opening = {name: bytes(memoryview(value)[:1]) for name, value in top.items()}
+        arrays = [name for name in top if opening[name] == b"["]
+        if not {*map(name_key, top)} & {*map(name_key, wanted)}:
+            rows = _parts(top[arrays[0]]).values() if len(arrays) == 1 else [top]
+        elif {*opening.values()} in ({b"["}, {b"{"}):  # the second is a data frame's default
+            columns = {name: _parts(column) for name, column in top.items()}
+            if any(column.keys() != columns[next(iter(top))].keys() for column in columns.values()):
+                raise DorbError(f"{path} is an object of columns, but their rows differ")
+            rows = ({name: c[at] for name, c in columns.items()} for at in columns[next(iter(top))])
+        else:
+            rows = [top]
+    for number, row in enumerate(rows, 1):
+        place, text = f"{path}, item {number}", msgspec.json.encode(row).decode()
+        if len(text) > MAX_LINE_LENGTH:
+            raise DorbError(f"{place} has over {MAX_LINE_LENGTH:,} characters")
+        yield place, parse_json(text, place)
+
+
+def _parts(value: Raw) -> dict[Any, Raw]:
+    parts = msgspec.json.decode(value, type=list[Raw] | dict[str, Raw])
+    return parts if isinstance(parts, dict) else dict(enumerate(parts))

@@ -81,7 +81,7 @@ def test_a_table_without_targets_is_prepared_with_a_warning(caplog):
             "no column 'text', only 'source', 'target', 'other', 'id'",
         ),
         ("few.tsv --target-column summary", "no column 'summary', only 'source', 'target'"),
-        ("all.csv --target-column Source", "'source' is given twice"),
+        ("all.csv --target-column Source", "has two columns named 'Source'"),
         ("few.tsv", "needs 3 different sources with a reference, and has 2"),
         (".", "is a folder"),
         ("all.csv --valid few.tsv --valid-share 0.1", "leave out one"),

@@ -12,6 +12,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from dorb_fairseq.corpora.table import open_table
+from dorb_fairseq.corpora.table_columns import Columns
+from dorb_fairseq.corpora.table_rows import Layout
 from dorb_fairseq.errors import DorbError
 
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
@@ -28,8 +30,9 @@ def write(name, content):
     return Path(name)
 
 
-def splits(paths, **options):
-    with open_table(paths, **options) as table:
+def splits(paths, source_column=None, target_columns=None, shares=None, seed=1, **layout):
+    columns = Columns(source_column, target_columns, Layout(**layout))
+    with open_table(paths, columns, shares or {}, seed) as table:
         return {split: list(examples) for split, examples in table.splits.items()}
 
 
@@ -99,7 +102,7 @@ def test_unquoted_tsv_keeps_its_quotation_marks(rows):
 
 def test_a_guess_about_quotation_marks_is_reported(caplog):
     assert pairs("t.tsv", 'source\ttarget\n"a, b"\tc\n') == [("a, b", "c")]
-    assert "line 2: quotation marks around a whole field are removed" in caplog.text
+    assert "quotation marks are read as markup, unless --quotes text" in caplog.text
 
 
 def test_a_lone_column_keeps_its_commas():
@@ -119,22 +122,23 @@ def test_a_column_is_found_however_its_accents_are_stored():
 BAD_FILES = [
     ("t.csv", "\n,,\n", "t.csv is empty"),
     ("t.csv", "source,target\n", "has no rows of data"),
-    ("t.csv", "\ntext;summary\na;b", "line 2 has no column 'source', only 'text', 'summary'"),
+    ("t.csv", "\ntext;summary\na;b", "line 3 has no column 'source', only 'text', 'summary'"),
     ("t.csv", "source,target, Target\na,b,c", "line 1 has two columns named 'Target'"),
     ("t.csv", "source,all_rows\na,b", "'all_rows' is reserved"),
     ("t.csv", 'source,target\na,"b\nc"\nd,e,f', "line 4 has more fields than the 2"),
     ("t.csv", "source,target,\na,b, c,", "line 2 has more fields than the 2"),
     ("t.csv", 'source,target\na,"b\nc,d\n', "line 2 has a quote that is not closed"),
     ("t.csv", 'source,target\na,"b\nc,"d"\n', "line 2 has a quote that is not closed"),
-    ("t.csv", 'source,target\n"a,b\nc,d"\n', "line 2 opens a quote that runs over"),
-    ("t.tsv", 'source\ttarget\n"a\tb\nc"\td\n', "line 2 has a quotation mark that either"),
-    ("t.tsv", 'source\ttarget\n"a ""b"""\tc\n"d\te\n', "line 3 has a quotation mark that is unc"),
-    ("t.csv", 'source\n"' + ("a" * 999 + "\n") * 1002, "line 2 starts a row of over 1,000,000"),
+    ("t.csv", 'source,target\n"a,b\nc,d"\n', "line 2 has a quote .* runs over"),
+    ("t.tsv", 'source\ttarget\n"a ""b"""\tc\n"d\te\n', "line 3 has a quote .* --quotes text"),
+    ("t.csv", 'source\n"' + ("a" * 999 + "\n") * 1002, "line 2 has a quote .* field limit"),
     ("t.csv", "source\r" + "a" * 1_000_001, "line 2 has over 1,000,000"),
     ("t.txt", "source\ttarget\r\na\tb".encode("utf-16"), "save the file as UTF-8"),
     ("t.csv", "source\r\né\r\n".encode("cp1252"), "is not UTF-8"),
     ("t.csv", "source\ré\r".encode("mac-roman"), "is not UTF-8"),
-    ("t.xlsx", b"PK", "save the table as CSV UTF-8"),
+    ("t.xlsx", b"PK", "is damaged, locked or not xlsx"),
+    ("t.parquet", b"PAR1", "cannot be read"),
+    ("t.ods", b"PK", "save the table as xlsx or CSV"),
     ("t.jsonl", '{"source": "a"}\n{"source": ', "line 2 is not valid JSON"),
     ("t.jsonl", '["a", "b"]', "line 1 is not a JSON object"),
     ("t.jsonl", '{"source": "a"}\n{"text": "b"}', "line 2 has no column 'source', only 'text'"),
@@ -142,15 +146,19 @@ BAD_FILES = [
     ("t.jsonl", '{"source": ["a"]}', "line 1 has a list in 'source'"),
     ("t.jsonl", '{"source": "a", "target": [{}]}', "line 1 has an object in 'target'"),
     ("t.jsonl", '{"source": "\\ud83d"}', "half a character"),
-    ("t.json", '[{"source": "\\ud83d"}]', "half a character"),
-    ("t.json", '[{"source": ' + "9" * 5000 + "}]", "item 1 is not valid JSON"),
+    ("t.json", '[{"source": "\\ud83d is half"}]', "hex escape"),
+    ("t.json", '[{"source": ' + "9" * 5000 + "}]", "item 1 has too large a number"),
     ("t.json", json.dumps([{"text": "a" * 999}] * 99), "item 1 has no column 'source'"),
     ("t.jsonl", "[" * 100_000, "too deep a nesting"),
     ("t.jsonl", json.dumps(dict.fromkeys(range(1001))), "over 1,000 columns"),
     ("t.json", '[{"source": "a"}, {"source": "a", "source": "b"}]', "item 2 has two columns"),
-    ("t.json", '[{"source": "a"}, {"source": ', "item 2 is not valid JSON"),
-    ("t.json", '[{}, {"source": "é"}]'.encode("cp1252"), "item 2 is not valid JSON in UTF-8"),
-    ("t.json", codecs.BOM_UTF8 + b'[{"source": "' + b"a" * 1_100_000, "item 1 starts a row of"),
+    ("t.json", '[{"source": "a"}, {"source": ', "is not valid JSON: .* truncated"),
+    ("t.json", '[{}, {"source": "é"}]'.encode("cp1252"), "is not UTF-8"),
+    ("t.json", codecs.BOM_UTF8 + b'[{"source": "' + b"a" * 1_100_000 + b'"}]', "item 1 has over"),
+    ("t.json", "[" * 100_000 + "]" * 100_000, "too deep a nesting"),
+    ("t.json", '[{"source": ' + "[" * 100_000 + "]" * 100_000 + "}]", "too deep a nesting"),
+    ("t.json", '{"source": ["a", "b"], "target": ["c"]}', "their rows differ"),
+    ("t.jsonl", '{"t": {"en": "a", "de": "b"}}', "no column 'source', only 't.en', 't.de'"),
 ]
 
 
@@ -161,17 +169,15 @@ def test_a_bad_file_is_refused_with_its_place(name, content, message):
     assert str(error.value).rindex(name) == 0
 
 
-def test_a_long_field_is_read_and_the_csv_modules_limit_is_left_alone():
-    limit = csv.field_size_limit()
-    assert pairs("t.csv", f"source,target\n{'a' * (limit + 1)},b") == [("a" * (limit + 1), "b")]
-    assert csv.field_size_limit() == limit
+def test_a_long_field_is_read():
+    assert pairs("t.csv", f"source,target\n{'a' * 900_000},b") == [("a" * 900_000, "b")]
 
 
 def test_references_come_from_columns_lists_and_rows():
     content = (
         '{"q": "a  b", "r1": ["x", null, " "], "r2": "y"}\n'
         '{"q": 7, "r1": 1.50, "r2": NaN}\n'
-        '{"q": " a\\nb", "r2": true}\n'
+        '{"q": " a\\tb", "r2": true}\n'
     )
     found = pairs("t.jsonl", content, source_column="Q", target_columns=["r1", " R2"])
     assert found == [("a  b", "x", "y", "true"), ("7", "1.50")]
@@ -223,7 +229,9 @@ ROWS = st.lists(st.tuples(TEXTS.filter(bool), TEXTS.filter(bool), TEXTS), min_si
 def expected(rows):
     inputs = {}
     for source, target, _ in rows:
-        inputs.setdefault(tuple(source.split()), [source]).append(target)
+        inputs.setdefault(source if "\n" in source else tuple(source.split()), [source]).append(
+            target
+        )
     return list(map(tuple, inputs.values()))
 
 
@@ -235,13 +243,10 @@ def test_what_the_standard_writers_write_reads_back(rows, end):
     for delimiter in ",;|\t":
         for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_ALL):
             content = as_csv(table, delimiter=delimiter, quoting=quoting, lineterminator=end)
-            # Then the file may be refused, since it would pass for unquoted TSV too.
-            has_full_lines = all(s.count("\t") >= 2 for s in content.split("\n") if '"' in s)
-            try:
-                assert pairs("t.csv", content) == expected(rows)
-            except DorbError as error:
-                if not (has_full_lines and "either is text" in str(error)):
-                    raise
+            # Fields with both may line up so that the file is unquoted TSV too.
+            is_in_doubt = any("\t" in text and "\n" in text for row in rows for text in row)
+            quotes = "markup" if is_in_doubt else None
+            assert pairs("t.csv", content, quotes=quotes) == expected(rows)
 
 
 WORDS = st.text('",a ', min_size=1, max_size=4).filter(str.strip)
@@ -254,7 +259,7 @@ def test_unquoted_tsv_never_loses_a_row_silently(rows):
     try:
         found = [row["id"] for e in read("t.tsv", content) for row in e.extras["all_rows"]]
     except DorbError as error:
-        found = "quotation mark" in str(error)
+        found = "--quotes text" in str(error)
     assert found is True or sorted(map(int, found)) == list(range(len(rows)))
 
 
@@ -290,13 +295,13 @@ def test_a_split_is_a_partition_that_ignores_order_and_format(numbers, valid, te
 
 def test_a_large_table_is_not_held_in_memory_and_its_default_share_is_capped(monkeypatch):
     monkeypatch.setattr("dorb_fairseq.corpora.table._MOST_HELD_OUT", 20)
-    path = write("t.csv", "source\n" + "".join(f"{n} {'a' * 10_000}\n" for n in range(500)))
+    path = write("t.csv", "source\n" + "".join(f"{n} {'a' * 10_000}\n" for n in range(2000)))
     tracemalloc.start()
     try:
-        with open_table({"train": [path]}, shares={"valid": None}) as table:
+        with open_table({"train": [path]}, Columns(None, None, Layout()), {"valid": None}) as table:
             sizes = [sum(1 for _ in examples) for examples in table.splits.values()]
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert sizes == [480, 20]
+    assert sizes == [1980, 20]
     assert peak < path.stat().st_size / 5

@@ -1,20 +1,24 @@
 """`dorb prepare table`."""
 
 import argparse
+from collections.abc import Collection
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from dorb_fairseq.cli.prepare.common import add_format, prepare_splits, split_paths
-from dorb_fairseq.cli.values import add_lang
+from dorb_fairseq.cli.values import add_lang, add_layout, layout_of
 from dorb_fairseq.errors import DorbError
 
 
 def add_parser(formats: Any) -> None:
-    summary = "your own pairs in CSV, TSV or JSON Lines, for --task text_to_text"
+    summary = "your own pairs in CSV, TSV, JSON, Parquet or xlsx, for --task text_to_text"
     parser = add_format(formats, "table", summary, needs_valid=False)
     add_lang(parser)
     parser.add_argument(
-        "--source-column", default="source", metavar="NAME", help="the inputs (default: source)"
+        "--source-column",
+        metavar="NAME",
+        help="the inputs, such as text or translation.en (default: source, or else chat messages)",
     )
     parser.add_argument(
         "--target-column",
@@ -23,6 +27,7 @@ def add_parser(formats: Any) -> None:
         metavar="NAME",
         help="the references, in one column or several (default: target, if there is one)",
     )
+    add_layout(parser)
     for split, more in (("valid", ""), ("test", "; none if --valid is given")):
         parser.add_argument(
             f"--{split}-share",
@@ -44,10 +49,12 @@ def _share(text: str) -> float:
 
 def _run(args: argparse.Namespace) -> None:
     from dorb_fairseq.corpora.table import open_table
+    from dorb_fairseq.corpora.table_columns import Columns
 
-    shares, seed = _shares(args), 1 if args.seed is None else args.seed
-    paths = split_paths(args)
-    with open_table(paths, args.source_column, args.target_column, shares, seed) as table:
+    paths = _paths(args)
+    shares, seed = _shares(args, paths), 1 if args.seed is None else args.seed
+    columns = Columns(args.source_column, args.target_column, layout_of(args))
+    with open_table(paths, columns, shares, seed) as table:
         prepare_splits(
             args,
             table.splits,
@@ -58,16 +65,29 @@ def _run(args: argparse.Namespace) -> None:
         )
 
 
-def _shares(args: argparse.Namespace) -> dict[str, float | None]:
+def _paths(args: argparse.Namespace) -> dict[str, list[Path]]:
+    """A saved `DatasetDict` gives each option its split. As --train it also gives those unasked."""
+    from dorb_fairseq.corpora.table_files import saved_splits
+
+    given = split_paths(args)
+    paths = {s: [saved_splits(path).get(s, path) for path in given[s]] for s in given}
+    for split in ("valid", "test"):
+        saved = [folder for path in args.train if (folder := saved_splits(path).get(split))]
+        if saved and split not in given and vars(args)[f"{split}_share"] is None:
+            paths[split] = saved
+    return paths
+
+
+def _shares(args: argparse.Namespace, given: Collection[str]) -> dict[str, float | None]:
     """The splits to take out of --train."""
     for split in ("valid", "test"):
-        if vars(args)[split] and vars(args)[f"{split}_share"] is not None:
+        if split in given and vars(args)[f"{split}_share"] is not None:
             raise DorbError(f"--{split} and --{split}-share both give that split: leave out one")
     if args.valid_share == 0:
         raise DorbError("--valid-share must be over 0, since training needs validation data")
-    shares = {} if args.valid else {"valid": args.valid_share}
-    if args.test_share or not (args.valid or args.test or args.test_share == 0):
+    shares = {} if "valid" in given else {"valid": args.valid_share}
+    if args.test_share or not ("valid" in given or "test" in given or args.test_share == 0):
         shares["test"] = args.test_share
     if args.seed is not None and not shares:
-        raise DorbError("--seed has nothing to split, since --valid is given: leave out one")
+        raise DorbError("--seed has nothing to split, since validation data is given: leave it out")
     return shares

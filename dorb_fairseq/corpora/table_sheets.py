@@ -1,0 +1,189 @@
+"""Tables that are grids of text: CSV, TSV and xlsx. Finds the header, and names the cells."""
+
+import csv
+import logging
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain, islice, zip_longest
+from pathlib import Path
+from typing import Any
+
+from dorb_fairseq.corpora.table_rows import Layout, Row, name_key, require_distinct
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.files import content_suffix, open_bytes, read_lines
+from dorb_fairseq.limits import MAX_LINE_LENGTH
+
+logger = logging.getLogger(__name__)
+
+Records = Iterator[tuple[str, list[str]]]  # each row's place and cells
+
+_SEPARATORS = "\t;,|"
+_HEAD = 50  # rows, among which the header must be
+_BLANK = re.compile(rf'\s*"?sep=.[\s",;]*|[\s"{_SEPARATORS}]*', re.IGNORECASE)  # sep= is Excel's
+_DOUBLED_MARKS = re.compile(r'"[^"]*(""[^"]*)+"')
+# Fields as Excel writes them, and as programs do that quote every text.
+_QUOTING_STYLES = (re.compile(r'[^",]*|""|"[^",]*,[^"]*"'), re.compile(r'"[^"]*"|[-\d.]*'))
+
+
+def read_delimited(path: Path, wanted: Collection[str], layout: Layout) -> Iterator[Row]:
+    def lines(start: int = 0) -> Iterator[str]:
+        every = read_lines(path, layout.encoding, allow_cr=True)
+        return (line.replace("\r", " ") + "\n" for line in islice(every, start, None))
+
+    head = dict(islice(((n, x) for n, x in enumerate(lines()) if not _BLANK.fullmatch(x)), _HEAD))
+    if not head:
+        raise DorbError(f"{path} is empty")
+
+    def split(separator: str) -> list[list[str]]:
+        return [[cell.strip(' "\n') for cell in line.split(separator)] for line in head.values()]
+
+    def fit(separator: str) -> tuple[int, int]:
+        rows, width = split(separator), len(layout.columns)
+        if width:
+            return sum(len(row) >= width for row in rows), sum(len(row) == width for row in rows)
+        header = rows[_find_header(rows, wanted)]
+        return _count_wanted(header, wanted), len(header)
+
+    separator = max(_SEPARATORS, key=fit)  # a lone column gets the tab, so its commas stay text
+    title = 0 if layout.columns else _find_header(split(separator), wanted)
+    _report_title(path, title)
+    start, width = list(head)[title], len(layout.columns or _filled(split(separator)[title]))
+    is_quoted = layout.quotes != "text"
+    if not layout.quotes and separator == "\t" and (width > 1 or content_suffix(path) != ".csv"):
+        is_quoted = _is_quoted_tsv(path, lines(start), head[start].count("\t") + 1)
+    records = _parse(path, lines(start), start, separator, is_quoted, width)
+    yield from _name_cells(records, layout.columns)
+
+
+def _is_quoted_tsv(path: Path, lines: Iterable[str], width: int) -> bool:
+    """Spreadsheets quote the fields of TSV as in CSV. Corpora do not: their marks are text."""
+    styles, matters = list(_QUOTING_STYLES), False
+    for line in lines:
+        cells = [cell.strip() for cell in line.split("\t")]
+        styles = [style for style in styles if all(map(style.fullmatch, cells))]
+        for cell in (cell for cell in cells if '"' in (cell[:1], cell[-1:])):
+            if _DOUBLED_MARKS.fullmatch(cell) or (cell.count('"') % 2 and len(cells) != width):
+                return True
+            matters |= cell.startswith('"')
+    if matters:
+        taken, other = ("markup", "text") if styles else ("text", "markup")
+        logger.warning("%s: quotation marks are read as %s, unless --quotes %s", path, taken, other)
+    return bool(styles)
+
+
+def _parse(
+    path: Path, lines: Iterable[str], start: int, separator: str, is_quoted: bool, width: int
+) -> Records:
+    """By Python's own parser: PyArrow's drops stray marks and lets an open quote swallow rows."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
+    quoting: Any = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
+    reader = csv.reader(
+        lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True
+    )
+    place = f"{path}, line {start + 1}"
+    try:
+        for cells in reader:
+            if len(cells) < width and any("\n" in cell and separator in cell for cell in cells):
+                raise csv.Error("it runs over the next rows")
+            yield place, cells
+            place = f"{path}, line {start + reader.line_num + 1}"
+    except csv.Error as error:
+        raise DorbError(
+            f"{place} has a quote that is not closed at the end of its field ({error}): close it "
+            'and write a mark inside it as "", or pass --quotes text if marks are only text here'
+        ) from error
+
+
+def read_workbook(path: Path, wanted: Collection[str], layout: Layout) -> Iterator[Row]:
+    import openpyxl
+
+    with open_bytes(path) as file:
+        try:
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            heads = {s.title: list(islice(_sheet_records(path, s), _HEAD)) for s in book.worksheets}
+            name = _choose_sheet(path, heads, wanted, layout.sheet)
+            title = 0 if layout.columns else _find_header([row for _, row in heads[name]], wanted)
+            _report_title(path, title)
+            records = islice(_sheet_records(path, book[name]), title, None)
+            yield from _name_cells(records, layout.columns)
+        except DorbError:
+            raise
+        except Exception as error:  # openpyxl passes on whatever zip and XML parsers raise
+            raise DorbError(f"{path} is damaged, locked or not xlsx: {error}") from error
+
+
+def _sheet_records(path: Path, sheet: Any) -> Records:
+    sheet.reset_dimensions()  # some programs state a wrong size, which would cut the table
+    for number, values in enumerate(sheet.iter_rows(), 1):
+        if any(cells := list(map(_shown, values))):
+            yield f"{path}, row {number}", cells
+
+
+def _shown(cell: Any) -> str:
+    """A cell's value as text. A failed formula, such as #N/A, is blank."""
+    if cell.value is None or cell.data_type == "e":
+        return ""
+    if cell.data_type == "s":
+        return str(cell.value).replace("_x000D_", "")  # Excel's way to store the CR of a CRLF
+    return str(cell.value).removesuffix(" 00:00:00")
+
+
+def _choose_sheet(
+    path: Path, heads: dict[str, list[Any]], wanted: Collection[str], asked: str | None
+) -> str:
+    fits = {
+        name: max(_count_wanted(cells, wanted) for _, cells in head)
+        for name, head in heads.items()
+        if head and (asked is None or name_key(name) == name_key(asked))
+    }
+    best = [name for name in fits if fits[name] == max(fits.values())]
+    if len(best) != 1:
+        listed = ", ".join(map(repr, best or heads))
+        problem = "several tables" if best else f"no table{f' in {asked!r}' if asked else ''}"
+        raise DorbError(f"{path} has {problem}: choose with --sheet among {listed}")
+    return best[0]
+
+
+def _find_header(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> int:
+    """The row with the most wanted names. One name is not enough under a row as wide as its own."""
+    best = max(range(len(rows)), key=lambda index: _count_wanted(rows[index], wanted))
+    widths = [sum(map(bool, row)) for row in rows[: best + 1]]
+    is_sure = _count_wanted(rows[best], wanted) > 1 or widths.index(max(widths)) == best
+    return best if is_sure else 0
+
+
+def _count_wanted(cells: Sequence[str], wanted: Collection[str]) -> int:
+    return len({*map(name_key, cells)} & {*map(name_key, wanted)})
+
+
+def _report_title(path: Path, rows: int) -> None:
+    if rows:
+        logger.warning("%s: left out %d of its rows, as a title above the header", path, rows)
+
+
+def _filled(cells: Sequence[str]) -> Sequence[str]:
+    return cells[: max((number for number, cell in enumerate(cells, 1) if cell), default=0)]
+
+
+def _name_cells(records: Records, columns: Sequence[str]) -> Iterator[Row]:
+    # Space around one line is padding. Around several it may be an indent.
+    records = ((at, [c if "\n" in c else c.strip() for c in cells]) for at, cells in records)
+    first = next(records)
+    header = list(columns or _filled([name.strip() for name in first[1]]))
+    # A data frame saves its index under an empty name.
+    names = [name or f"column {number}" for number, name in enumerate(header, 1)]
+    require_distinct(names, first[0])
+    for place, cells in chain([first] if columns else [], records):
+        if any(cells[len(names) :]):
+            raise DorbError(
+                f"{place} has more fields than the {len(names)} that are named: "
+                "name each column, and quote any text that holds the separator"
+            )
+        # Files that were joined end to end repeat their header.
+        is_header = len(header) > 1 and all(
+            name_key(cell.strip('"')) == name_key(name)
+            for cell, name in zip_longest(cells, header, fillvalue="")
+        )
+        if not is_header and (any(cells) or len(cells) == len(names) == 1):
+            named = zip_longest(names, cells[: len(names)], header, fillvalue="")
+            yield Row(place, {name: cell for name, cell, own in named if own or cell})
