@@ -67,9 +67,9 @@ def test_scoring_refuses_what_is_past_a_limit(tmp_path, capsys, output, referenc
 
 
 def test_preparing_drops_such_a_training_input_and_refuses_any_other(tmp_path):
-    examples = [Example("a", ["b"]), Example("a", ["b"] * 1001)]
+    examples = [Example("a", ["b"]), Example("c", ["b"] * 1001)]
     assert len(write_spool(examples, tmp_path, "train", SplitCounts(), True)) == 1
-    with pytest.raises(DorbError, match="input 2 of --valid has 1,001 references"):
+    with pytest.raises(DorbError, match="valid input that starts 'c' has 1,001 references"):
         write_spool(examples, tmp_path, "valid", SplitCounts(), True)
 
 

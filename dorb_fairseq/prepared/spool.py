@@ -16,6 +16,8 @@ from dorb_fairseq.prepared.manifest import SplitCounts
 
 T = TypeVar("T")
 
+_SHOWN_CHARACTERS = 60
+
 
 @dataclass
 class Spool:
@@ -51,16 +53,18 @@ def write_spool(
                 counts.drop("no reference")
             elif excess := example_excess(example):
                 if split != "train":
-                    raise DorbError(f"input {spool.inputs + 1} of --{split} {excess}")
+                    # Neither its number here nor a flag would show where it is in the user's files.
+                    start = example.source[:_SHOWN_CHARACTERS]
+                    raise DorbError(f"the {split} input that starts {start!r} {excess}")
                 counts.drop("over a size limit")
             else:
                 file.write(to_line(example))
                 spool.inputs += 1
                 spool.has_references |= bool(example.references)
     if split != "test" and needs_references and not spool.has_references:
-        raise DorbError(f"--{split} holds no input with a reference")
+        raise DorbError(f"the {split} split holds no input with a reference")
     if not spool.inputs:
-        raise DorbError(f"--{split} holds no input")
+        raise DorbError(f"the {split} split holds no input")
     return spool
 
 

@@ -60,9 +60,9 @@ def test_training_has_an_item_for_each_reference(tmp_path):
 @pytest.mark.parametrize(
     ("splits", "message"),
     [
-        ({"valid": []}, "--valid holds no input with a reference"),
-        ({"valid": [Example("one", [])]}, "--valid holds no input with a reference"),
-        ({"test": []}, "--test holds no input"),
+        ({"valid": []}, "valid split holds no input with a reference"),
+        ({"valid": [Example("one", [])]}, "valid split holds no input with a reference"),
+        ({"test": []}, "test split holds no input"),
         ({"train": FLAWED}, "every input of --train has over 10 tokens: raise --max-length"),
     ],
 )
@@ -78,7 +78,7 @@ def test_a_prepared_folder_is_replaced_only_on_request_and_on_success(tmp_path):
     before = contents(out)
     with pytest.raises(DorbError, match="pass --overwrite"):
         build_folder(SPLITS, out, SETTINGS)
-    with pytest.raises(DorbError, match="--valid holds no input"):
+    with pytest.raises(DorbError, match="valid split holds no input"):
         build_folder(SPLITS | {"valid": []}, out, SETTINGS, overwrite=True)
     assert contents(out) == before
 
