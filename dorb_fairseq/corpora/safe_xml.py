@@ -1,22 +1,41 @@
 """Streams XML without expanding entities or reaching the network."""
 
+import logging
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from lxml import etree
 
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.files import open_bytes
+from dorb_fairseq.files import UTF8, open_bytes
 from dorb_fairseq.limits import MAX_XML_DEPTH
+
+logger = logging.getLogger(__name__)
+
+_parse = partial(etree.iterparse, resolve_entities=False, no_network=True, remove_comments=True)
+
+
+def root_name(path: Path) -> str:
+    """Empty if the file is not XML, and for a pipe, which can be read only once."""
+    if path.is_file():
+        with open_bytes(path) as file, suppress(etree.XMLSyntaxError):
+            for _, root in _parse(file, events=["start"]):
+                return str(root.tag).rpartition("}")[2]
+    return ""
+
+
+def note_own_encoding(path: Path, encoding: str) -> None:
+    if encoding != UTF8:
+        logger.warning("--encoding does not apply to %s, since XML declares its own", path)
 
 
 def read_elements(path: Path, tag: str) -> Iterator[etree._Element]:
     """Yields each `tag` element, and frees it when the next is asked for."""
     found = False
     with open_bytes(path) as file:
-        events = etree.iterparse(
-            file, tag=tag, resolve_entities=False, no_network=True, remove_comments=True
-        )
+        events = _parse(file, tag=f"{{*}}{tag}")
         try:
             for _, element in events:
                 for entity in element.iter(etree.Entity):
@@ -37,6 +56,8 @@ def read_elements(path: Path, tag: str) -> Iterator[etree._Element]:
             line, cause = next(logged, (1, error.msg))
             if cause.startswith("Excessive depth"):  # whose advice is for programmers
                 cause = f"elements nest deeper than the limit of {MAX_XML_DEPTH}"
+            if "encoding" in cause.lower():
+                cause += ": save the file as UTF-8, or in the encoding that its first line declares"
             raise DorbError(f"{path}, line {line}: broken XML: {cause}") from error
     if not found:
         raise DorbError(f"{path} holds no <{tag}> element; is it in another format?")

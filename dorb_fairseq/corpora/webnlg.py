@@ -1,12 +1,14 @@
-"""WebNLG's XML: the 2017 challenge, releases 2 and 3, and the enriched release."""
+"""WebNLG's XML: the challenges of 2017, 2020 and 2023, and the enriched release."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from lxml import etree
 
 from dorb_fairseq.corpora import Dropped
+from dorb_fairseq.corpora.languages import in_language, tag_of, tags_any
 from dorb_fairseq.corpora.safe_xml import read_elements, text_of
 from dorb_fairseq.corpora.triples import linearise, parse_triple
 from dorb_fairseq.errors import DorbError
@@ -20,15 +22,20 @@ logger = logging.getLogger(__name__)
 def read_webnlg(paths: Sequence[Path], lang: str) -> Iterator[Example | Dropped]:
     """Reads files and folders in order, with the texts in `lang` as references."""
     files = [file for path in paths for file in find_files(path, ".xml")]
-    for file, fuller in zip(files, _fuller_copies(files, lang), strict=True):
+    # Beside its translations, WebNLG leaves the English texts without a language.
+    untagged = "en" if lang == "en" or tags_any(files, "entry", "lex") else lang
+    read = partial(_read_file, lang=lang, untagged=untagged)
+    for file, fuller in zip(files, _fuller_copies(files, read), strict=True):
         if fuller is None:
-            yield from _read_file(file, lang)
+            yield from read(file)
         else:
             logger.warning("skipping %s: all its entries and texts are in %s", file, fuller)
-            yield from (Dropped("repeated in another file") for _ in _read_file(file, lang))
+            yield from (Dropped("repeated in another file") for _ in read(file))
 
 
-def _fuller_copies(files: Sequence[Path], lang: str) -> list[Path | None]:
+def _fuller_copies(
+    files: Sequence[Path], read: Callable[[Path], Iterator[Example]]
+) -> list[Path | None]:
     """For each file, another that makes it redundant.
 
     The official test folders hold the test set, a copy without texts and, in 2017, its unseen part.
@@ -36,7 +43,7 @@ def _fuller_copies(files: Sequence[Path], lang: str) -> list[Path | None]:
     if len(files) == 1:
         return [None]
     contents = [
-        {hash((e.source, text)) for e in _read_file(file, lang) for text in ("", *e.references)}
+        {hash((e.source, text)) for e in read(file) for text in ("", *e.references)}
         for file in files
     ]
     fullest_first = sorted(range(len(files)), key=lambda i: -len(contents[i]))
@@ -44,25 +51,27 @@ def _fuller_copies(files: Sequence[Path], lang: str) -> list[Path | None]:
     return [None if holder == i else files[holder] for i, holder in enumerate(holders)]
 
 
-def _read_file(path: Path, lang: str) -> Iterator[Example]:
+def _read_file(path: Path, lang: str, untagged: str) -> Iterator[Example]:
     languages: set[str] = set()
+    found = False
     for entry in read_elements(path, "entry"):
         triples = _read_triples(entry, path)
-        references = []
-        for lex in entry.iterfind("lex"):
-            language = (lex.get("lang") or lang).lower()
-            languages.add(language)
-            text = _read_text(lex, path)
-            if text and language == lang:
-                references.append(text)
+        texts = entry.findall("lex")
+        for lex in texts:  # only the releases write lang="", and only for English
+            lex.set("lang", tag_of(lex, "en" if "lang" in lex.attrib else untagged))
+        languages.update(map(tag_of, texts))
+        chosen = in_language(texts, lang)
+        found |= bool(chosen)
+        references = [text for lex in chosen if (text := _read_text(lex, path))]
         extras = {"triples": triples, "category": entry.get("category", "")}
         example = Example(linearise(triples), references, extras)
         if excess := example_excess(example):
             raise DorbError(f"{path}, line {entry.sourceline}: the entry {excess}")
         yield example
-    if languages and lang not in languages:
+    if languages and not found:
         raise DorbError(
-            f"{path} has texts in {', '.join(sorted(languages))} but none in {lang}; set --lang"
+            f"{path} has texts in {', '.join(sorted(languages))} but none in {lang}: "
+            f'set --lang, or mark its texts lang="{lang}"'
         )
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from lxml import etree
 
 from dorb_fairseq.corpora import Dropped
+from dorb_fairseq.corpora.languages import in_language, tags_any
 from dorb_fairseq.corpora.safe_xml import read_elements, text_of
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
@@ -15,13 +16,16 @@ from dorb_fairseq.limits import example_excess
 def read_wmt_xml(path: Path, source_lang: str, target_lang: str) -> Iterator[Example | Dropped]:
     """Reads the documents of one direction. System outputs (`<hyp>`) are ignored."""
     found = False
+    # Where other references name their language, one that does not could be in any.
+    untagged = "" if tags_any([path], "doc", "ref") else target_lang
     for doc in read_elements(path, "doc"):
         source = doc.find("src")
         if source is None:
             raise DorbError(f"{path}, line {doc.sourceline}: the <doc> has no <src>")
         sources = _segments(source, path)
-        references = [ref for ref in doc.iterfind("ref") if _is_in(ref, target_lang)]
-        if not _is_in(source, source_lang) or (not references and doc.find("ref") is not None):
+        references = in_language(doc.findall("ref"), target_lang, untagged)
+        has_source = in_language([source], source_lang, source_lang)
+        if not has_source or (not references and doc.find("ref") is not None):
             yield from (Dropped("in another language pair") for _ in sources)
             continue
         found = True
@@ -45,10 +49,6 @@ def read_wmt_xml(path: Path, source_lang: str, target_lang: str) -> Iterator[Exa
             f"{path} has no document from {source_lang} to {target_lang}; "
             "check --source-lang and --target-lang"
         )
-
-
-def _is_in(side: etree._Element, lang: str) -> bool:
-    return bool(side.get("lang", lang).lower() == lang)
 
 
 def _segments(side: etree._Element, path: Path) -> dict[str, str]:

@@ -68,6 +68,7 @@ ENRICHED = (
         (BILINGUAL, "en", ["Green."]),
         (BILINGUAL, "ru", ["Зелёная."]),
         ('<lex lang="">Green.</lex>', "en", ["Green."]),
+        ("<lex>Grün.</lex>", "de", ["Grün."]),
         (ENRICHED, "en", ["Green."]),
         ("", "en", []),
     ],
@@ -75,6 +76,28 @@ ENRICHED = (
 def test_later_releases(tmp_path, texts, lang, references):
     (example,) = read_webnlg([write(tmp_path / "a.xml", entry(texts))], lang)
     assert example.references == references
+
+
+@pytest.mark.parametrize("english", ['<lex lang="">Green.</lex>', "<lex>Green.</lex>"])
+@pytest.mark.parametrize(
+    ("lang", "references"), [("cy", [[], ["Gwyrdd."]]), ("en", [["Green."], ["Green."]])]
+)
+def test_a_text_with_no_language_beside_translations_is_english(
+    tmp_path, english, lang, references
+):
+    path = write(
+        tmp_path / "a.xml", entry(english), entry(english + '<lex lang="CY-gb">Gwyrdd.</lex>')
+    )
+    assert [example.references for example in read_webnlg([path], lang)] == references
+
+
+def test_an_english_file_is_not_taken_for_a_translation(tmp_path):
+    marked = write(tmp_path / "marked.xml", entry('<lex lang="">Green.</lex>'))
+    bare = write(tmp_path / "bare.xml", entry("<lex>Green.</lex>"))
+    welsh = write(tmp_path / "welsh.xml", entry('<lex lang="cy">Gwyrdd.</lex>'))
+    for paths in ([marked], [bare, welsh]):
+        with pytest.raises(DorbError, match="has texts in en but none in cy"):
+            list(read_webnlg(paths, "cy"))
 
 
 def test_a_file_within_another_is_dropped_aloud(tmp_path, caplog):
