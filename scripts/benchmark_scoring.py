@@ -16,6 +16,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from dorb_fairseq.cli.values import add_encoding
 from dorb_fairseq.files import read_lines
 
 SUMMARIES = 11_490  # as in CNN/DailyMail's test set
@@ -88,7 +89,9 @@ def time_bootstrap(sentences: list[str], folder: Path, rng: random.Random) -> No
 def main() -> None:
     parser = argparse.ArgumentParser(description="Times dorb score and dorb compare.")
     parser.add_argument("text", type=Path, nargs="+", help="English text, a sentence a line")
-    lines = (line.strip() for path in parser.parse_args().text for line in read_lines(path))
+    add_encoding(parser)
+    args = parser.parse_args()
+    lines = (line.strip() for path in args.text for line in read_lines(path, args.encoding))
     sentences = [line for line in lines if 8 <= len(line.split()) <= 30]
     with tempfile.TemporaryDirectory() as folder:
         time_rouge(sentences, Path(folder), random.Random(0))

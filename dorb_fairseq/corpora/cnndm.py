@@ -7,19 +7,21 @@ from pathlib import Path
 
 from dorb_fairseq.corpora import Dropped
 from dorb_fairseq.corpora.cnndm_formats import Story, read_json_lines, read_line_files, read_story
+from dorb_fairseq.corpora.text_or_table import is_table
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
-from dorb_fairseq.files import content_suffix, find_files, read_lines, read_start
+from dorb_fairseq.files import UTF8, content_suffix, find_files, read_lines, read_start
 from dorb_fairseq.text.sentences import split_sentences, with_full_stop
 
 logger = logging.getLogger(__name__)
 
 _MAX_WARNINGS = 10  # for each reason, so that the corpus's empty articles hide nothing else
-_JSON_LINES = (".jsonl", ".ndjson", ".json")
 _ARCHIVES = (".tar", ".tgz", ".zip")
 
 
-def read_cnndm(paths: Sequence[Path], urls: Path | None = None) -> Iterator[Example | Dropped]:
+def read_cnndm(
+    paths: Sequence[Path], urls: Path | None = None, encoding: str = UTF8, lang: str = "en"
+) -> Iterator[Example | Dropped]:
     """Reads stories, JSON Lines and `ARTICLES SUMMARIES` pairs in order, or the listed stories."""
     for path in paths:
         if not path.exists():
@@ -27,7 +29,8 @@ def read_cnndm(paths: Sequence[Path], urls: Path | None = None) -> Iterator[Exam
         if path.is_file() and content_suffix(path) in _ARCHIVES:
             raise DorbError(f"{path} is an archive: unpack it and give the folder")
     dropped = {"no article": 0, "no highlights": 0}
-    for story in map(read_story, _listed_files(paths, urls)) if urls else _read_stories(paths):
+    files = _listed_files(paths, urls, encoding) if urls else paths
+    for story in _read_stories(files, encoding, lang):
         article = " ".join(_finished_lines(story.paragraphs))
         summary = "\n".join(_finished_lines(story.highlights or []))
         if article and (summary or story.highlights is None):
@@ -53,45 +56,40 @@ def _finished_lines(texts: Iterable[str]) -> list[str]:
     return [with_full_stop(line) for line in lines if line]
 
 
-def _read_stories(paths: Sequence[Path]) -> Iterator[Story]:
+def _read_stories(paths: Sequence[Path], encoding: str, lang: str) -> Iterator[Story]:
     remaining = iter(paths)
     for path in remaining:
-        if _holds_stories(path):
-            yield from map(read_story, find_files(path, ".story"))
-        elif _is_json_lines(path):
-            yield from read_json_lines(path)
+        if _holds_stories(path, encoding):
+            yield from (read_story(file, encoding) for file in find_files(path, ".story"))
+        elif is_table(path, encoding):
+            yield from read_json_lines(path, encoding)
         elif len(paths) == 1:
-            yield from read_line_files([path])
+            yield from read_line_files([path], encoding, lang)
         else:
             second = next(remaining, path)
-            if second == path or _holds_stories(second) or _is_json_lines(second):
+            if second == path or _holds_stories(second, encoding):
                 raise DorbError(
                     f"{path} has no file of summaries: give line files as ARTICLES SUMMARIES pairs"
                 )
-            yield from read_line_files([path, second])
+            yield from read_line_files([path, second], encoding, lang)
 
 
-def _holds_stories(path: Path) -> bool:
+def _holds_stories(path: Path, encoding: str) -> bool:
     if path.is_dir() or content_suffix(path) == ".story":
         return True
-    return not _is_json_lines(path) and "@highlight" in map(
-        str.strip, read_start(path).lower().splitlines()
-    )
+    lines = map(str.strip, read_start(path, encoding).lower().splitlines())
+    return "@highlight" in lines and not is_table(path, encoding)
 
 
-def _is_json_lines(path: Path) -> bool:
-    return content_suffix(path) in _JSON_LINES or read_start(path).startswith('{"')
-
-
-def _listed_files(paths: Sequence[Path], urls: Path) -> list[Path]:
+def _listed_files(paths: Sequence[Path], urls: Path, encoding: str) -> list[Path]:
     """The official splits are lists of URLs, and a story is named by the SHA-1 of its URL."""
     files: dict[str, Path] = {}
     for path in paths:
-        if not _holds_stories(path):
+        if not _holds_stories(path, encoding):
             raise DorbError(f"{urls} picks among .story files, and {path} is not one")
         files |= {file.name.partition(".")[0].lower(): file for file in find_files(path, ".story")}
     listed = []
-    for number, line in enumerate(read_lines(urls), 1):
+    for number, line in enumerate(read_lines(urls, encoding, allow_cr=True), 1):
         if url := line.strip():
             name = hashlib.sha1(url.encode(), usedforsecurity=False).hexdigest()
             if name not in files:

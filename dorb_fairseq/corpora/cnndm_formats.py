@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from dorb_fairseq.corpora.parallel import read_parallel
+from dorb_fairseq.corpora.file_pairs import pair_files
+from dorb_fairseq.corpora.parallel import read_aligned
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.example import Example
 from dorb_fairseq.files import read_lines
 from dorb_fairseq.text.sentences import SENTENCE_MARK, split_sentences
 
@@ -34,12 +34,12 @@ class _Record(msgspec.Struct):
     id: str | int | None = None
 
 
-def read_story(path: Path) -> Story:
+def read_story(path: Path, encoding: str) -> Story:
     """An article, then each highlight under a line `@highlight`."""
     paragraphs: list[str] = []
     highlights: list[str] = []
     section = paragraphs
-    for line in read_lines(path):
+    for line in read_lines(path, encoding):
         if line.strip().lower() == "@highlight":
             section = highlights
         else:
@@ -47,9 +47,9 @@ def read_story(path: Path) -> Story:
     return Story(str(path), paragraphs, highlights)
 
 
-def read_json_lines(path: Path) -> Iterator[Story]:
+def read_json_lines(path: Path, encoding: str) -> Iterator[Story]:
     record = None
-    for number, line in enumerate(read_lines(path), 1):
+    for number, line in enumerate(read_lines(path, encoding), 1):
         if not line.strip():
             continue
         name = f"{path}, line {number}"
@@ -69,14 +69,15 @@ def read_json_lines(path: Path) -> Iterator[Story]:
         raise DorbError(f"{path} is empty")
 
 
-def read_line_files(paths: Sequence[Path]) -> Iterator[Story]:
+def read_line_files(paths: Sequence[Path], encoding: str, lang: str) -> Iterator[Story]:
     """A file of articles and, if there is a second, their summaries."""
     number = articles = summaries = 0  # of lines, and of characters
-    for number, pair in enumerate(read_parallel(paths, "source", "target"), 1):
-        assert isinstance(pair, Example)
+    ((first, others),) = pair_files(paths, ("source", "target")).items()
+    paths = [first, *others]
+    for number, pair in enumerate(read_aligned(paths, lang, encoding), 1):
         summary = "".join(pair.references)
-        if (number == 1 and pair.source.startswith('{"')) or pair.source.lower() == "@highlight":
-            raise DorbError(f"{paths[0]} holds a story or JSON, which cannot come through a pipe")
+        if pair.source.lower() == "@highlight":
+            raise DorbError(f"{paths[0]} holds a story, which cannot come through a pipe")
         articles, summaries = articles + len(pair.source), summaries + len(summary)
         name = f"line {number} of {' and '.join(map(str, paths))}"
         yield Story(name, [pair.source], _split_summary(summary) if len(paths) > 1 else None)

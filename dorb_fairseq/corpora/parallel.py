@@ -1,89 +1,69 @@
-"""Parallel text: pairs a source file with its target files, or reads a WMT XML file."""
+"""Parallel text: a source file with its target files, or WMT XML or TMX, which hold both."""
 
-import logging
-import re
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 from dorb_fairseq.corpora import Dropped
+from dorb_fairseq.corpora.file_pairs import pair_files
+from dorb_fairseq.corpora.safe_xml import note_own_encoding, root_name
+from dorb_fairseq.corpora.text_or_table import LINES_TO_TELL, is_table, table_error
+from dorb_fairseq.corpora.tmx import read_tmx
 from dorb_fairseq.corpora.wmt_sgml import read_sgml
 from dorb_fairseq.corpora.wmt_xml import read_wmt_xml
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
-from dorb_fairseq.files import content_suffix, read_lines, read_start
+from dorb_fairseq.files import UTF8, content_suffix, read_lines, read_start
 
-logger = logging.getLogger(__name__)
-
-_XML_START = re.compile(r"(<\?xml[^>]*>\s*)?<dataset[\s>]")
+_XML_READERS = {"tmx": read_tmx, "dataset": read_wmt_xml, ".tmx": read_tmx, ".xml": read_wmt_xml}
 _SGML_STARTS = ("<srcset ", "<refset ")
 
 
 def read_parallel(
-    paths: Sequence[Path], source_lang: str, target_lang: str
+    paths: Sequence[Path], source_lang: str, target_lang: str, encoding: str = UTF8
 ) -> Iterator[Example | Dropped]:
-    """Reads `SOURCE TARGET` pairs and XML files in order. A lone source has no references."""
-    groups = _group(paths, source_lang, target_lang)
-    for source, targets in groups.items():
-        _refuse_swapped(source, "source", target_lang)
-        for target in targets:
-            _refuse_swapped(target, "target", source_lang)
-    for first, targets in groups.items():
-        if _is_xml(first):
-            yield from read_wmt_xml(first, source_lang, target_lang)
-            continue
-        files = [first, *targets]
-        # `source ref1 ref2 ref3` is an easy slip, and reads as two pairs.
-        if len(paths) > 2 and not _is_named(first, source_lang):
-            logger.warning("source %s, target %s", first, " and ".join(map(str, targets)))
-        align = _align_by_id if all(map(_is_sgml, files)) else _align_by_position
-        for sources, *references in align(files):
-            if len(sources) > 1:
-                raise DorbError(f"{first} repeats a segment id, so it is not a source file")
-            yield Example("".join(sources), [text for texts in references for text in texts])
+    """Reads XML files, and sources with their targets, in order. A lone source has none."""
+    readers = {
+        path: _XML_READERS.get(root_name(path)) or _XML_READERS.get(content_suffix(path))
+        for path in paths
+    }
+    texts = [path for path in paths if not readers[path]]
+    for path in texts:
+        if path.is_dir():
+            raise DorbError(f"{path} is a folder: name its files, or try `dorb prepare table`")
+        if is_table(path, encoding):
+            raise table_error(path, target_lang)
+    if len(texts) == 1 < len(readers):
+        raise DorbError(f"{texts[0]} has no target file: give SOURCE TARGET pairs")
+    groups = pair_files(texts, (source_lang, target_lang))
+    for path, read_xml in readers.items():
+        if read_xml:
+            note_own_encoding(path, encoding)
+            yield from read_xml(path, source_lang, target_lang)
+        elif path in groups:
+            yield from read_aligned([path, *groups[path]], target_lang, encoding)
 
 
-def _group(paths: Sequence[Path], source_lang: str, target_lang: str) -> dict[Path, list[Path]]:
-    """Maps each source to its targets: naming a source again adds a reference."""
-    groups: dict[Path, list[Path]] = {}
-    remaining = iter(paths)
-    for first in remaining:
-        if _is_xml(first) or len(paths) == 1:
-            groups.setdefault(first, [])
-            continue
-        second = next(remaining, None)
-        if second is None or second == first or _is_xml(second):
-            raise DorbError(f"{first} has no target file: give the files as SOURCE TARGET pairs")
-        # A shell pattern such as `train.*` lists `de` before `en`, whatever the direction.
-        if _is_named(first, target_lang) and _is_named(second, source_lang):
-            first, second = second, first
-        groups.setdefault(first, []).append(second)
-    return groups
+def read_aligned(files: Sequence[Path], lang: str, encoding: str) -> Iterator[Example]:
+    """The first file holds the sources, and the others their references in `lang`."""
+    if all(_is_sgml(file, encoding) for file in files):
+        rows = _align_by_id(files, encoding)
+    else:
+        rows = _align_by_position(files, [_read_rows(file, lang, encoding) for file in files])
+    for sources, *references in rows:
+        if len(sources) > 1:
+            raise DorbError(f"{files[0]} repeats a segment id, so it is not a source file")
+        yield Example("".join(sources), [text for texts in references for text in texts])
 
 
-def _refuse_swapped(path: Path, role: str, other_lang: str) -> None:
-    if _is_named(path, other_lang):
-        raise DorbError(
-            f"{path} is given as a {role} but is named as {other_lang} text: "
-            "give the files as SOURCE TARGET pairs"
-        )
+def _is_sgml(path: Path, encoding: str) -> bool:
+    is_named = content_suffix(path) in (".sgm", ".sgml")
+    return is_named or read_start(path, encoding).lower().startswith(_SGML_STARTS)
 
 
-def _is_named(path: Path, lang: str) -> bool:
-    return bool(re.search(rf"[._]{lang}(\.(sgml?|txt|gz|xz|bz2))*$", path.name.lower()))
-
-
-def _is_xml(path: Path) -> bool:
-    return content_suffix(path) == ".xml" or bool(_XML_START.match(read_start(path)))
-
-
-def _is_sgml(path: Path) -> bool:
-    return content_suffix(path) in (".sgm", ".sgml") or read_start(path).startswith(_SGML_STARTS)
-
-
-def _align_by_id(files: Sequence[Path]) -> Iterator[Sequence[list[str]]]:
+def _align_by_id(files: Sequence[Path], encoding: str) -> Iterator[Sequence[list[str]]]:
     """SGML files may list their documents in different orders."""
-    sides = [read_sgml(file) for file in files]
+    sides = [read_sgml(file, encoding) for file in files]
     for file, side in zip(files, sides, strict=True):
         if unmatched := side.keys() ^ sides[0].keys():
             document, number = min(unmatched)
@@ -95,27 +75,35 @@ def _align_by_id(files: Sequence[Path]) -> Iterator[Sequence[list[str]]]:
         yield [list(filter(None, side[key])) for side in sides]
 
 
-def _align_by_position(files: Sequence[Path]) -> Iterator[Sequence[list[str]]]:
+def _align_by_position(
+    files: Sequence[Path], sides: Sequence[Iterator[list[str]]]
+) -> Iterator[Sequence[list[str]]]:
     """Blank rows count, except those that end every file."""
-    blanks = 0
-    for row in zip_longest(*map(_read_rows, files)):
+    blanks, ends = 0, dict[int, int]()
+    for number, row in enumerate(zip_longest(*sides)):
+        if None in row:
+            ends = {i: number for i, texts in enumerate(row) if texts is None} | ends
         if not any(row):
             blanks += 1
             continue
-        if None in row:
-            sizes = (f"{file} has {sum(1 for _ in _read_rows(file))} lines" for file in files)
+        if ends:
+            lengths = (ends.get(i, number + 1 + sum(1 for _ in s)) for i, s in enumerate(sides))
+            sizes = (f"{file} has {n} lines" for file, n in zip(files, lengths, strict=True))
             raise DorbError(f"the sides differ in length: {', '.join(sizes)}")
         yield from ([[]] * len(files) for _ in range(blanks))
         blanks = 0
         yield row
 
 
-def _read_rows(path: Path) -> Iterator[list[str]]:
+def _read_rows(path: Path, lang: str, encoding: str) -> Iterator[list[str]]:
     """Each line's or segment's texts: none if it is blank."""
-    if _is_sgml(path):
-        yield from (list(filter(None, texts)) for texts in read_sgml(path).values())
+    if _is_sgml(path, encoding):
+        yield from (list(filter(None, texts)) for texts in read_sgml(path, encoding).values())
         return
-    for number, text in enumerate(map(str.strip, read_lines(path))):
-        if number == 0 and text.startswith(("<?xml", "<dataset", "<srcset", "<refset")):
-            raise DorbError(f"{path} holds markup, and is not a file of WMT XML or SGML")
-        yield [text] if text else []
+    lines = map(str.strip, read_lines(path, encoding))
+    first = list(islice(lines, LINES_TO_TELL))  # only now does a pipe show what it holds
+    if "".join(first).startswith(("<?xml", "<!DOCTYPE", "<dataset", "<tmx", "<srcset", "<refset")):
+        raise DorbError(f"{path} holds markup, and is not a file of WMT XML, SGML or TMX")
+    if is_table(path, encoding, first):
+        raise table_error(path, lang)
+    yield from ([text] if text else [] for text in chain(first, lines))

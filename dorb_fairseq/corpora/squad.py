@@ -12,7 +12,7 @@ from dorb_fairseq.corpora import Dropped
 from dorb_fairseq.corpora.answers import DEFAULT_MAX_WORDS, question_input
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
-from dorb_fairseq.files import find_files, open_bytes, read_lines
+from dorb_fairseq.files import UTF8, find_files, open_text, read_lines
 
 
 class _Answer(msgspec.Struct):
@@ -42,13 +42,16 @@ class _Corpus(msgspec.Struct):
 
 
 def read_squad(
-    paths: Sequence[Path], articles: Path | None = None, max_words: int = DEFAULT_MAX_WORDS
+    paths: Sequence[Path],
+    articles: Path | None = None,
+    max_words: int = DEFAULT_MAX_WORDS,
+    encoding: str = UTF8,
 ) -> Iterator[Example | Dropped]:
     """Reads files and folders in order. `articles` lists the titles to keep, one a line."""
-    listed = _read_titles(articles) if articles else {}
+    listed = _read_titles(articles, encoding) if articles else {}
     missing = dict(listed)
     for file in [file for path in paths for file in find_files(path, ".json")]:
-        for article in _read_articles(file):
+        for article in _read_articles(file, encoding):
             title = _title_key(article.title or "")
             missing.pop(title, None)
             for paragraph in article.paragraphs:
@@ -65,14 +68,12 @@ def read_squad(
         )
 
 
-def _read_articles(path: Path) -> list[_Article]:
-    with open_bytes(path) as file:
+def _read_articles(path: Path, encoding: str) -> list[_Article]:
+    with open_text(path, encoding) as file:
         content = file.read()
     try:
         # Some translations of SQuAD quote their offsets, which `strict` would refuse.
-        return msgspec.json.decode(content.decode("utf-8-sig"), type=_Corpus, strict=False).data
-    except UnicodeDecodeError as error:
-        raise DorbError(f"{path} is not UTF-8 text: save the file as UTF-8") from error
+        return msgspec.json.decode(content, type=_Corpus, strict=False).data
     except (msgspec.DecodeError, RecursionError) as error:
         raise DorbError(f"{path} is not SQuAD JSON: {error}") from error
 
@@ -92,9 +93,10 @@ def _read_question(
     return replace(example, references=[text] if text else [])
 
 
-def _read_titles(path: Path) -> dict[str, str]:
+def _read_titles(path: Path, encoding: str) -> dict[str, str]:
     """Each title as it is written, by its key."""
-    titles = {_title_key(line): line.strip() for line in read_lines(path) if line.strip()}
+    lines = read_lines(path, encoding, allow_cr=True)
+    titles = {_title_key(line): line.strip() for line in lines if line.strip()}
     if not titles:
         raise DorbError(f"{path} lists no article titles")
     return titles

@@ -5,7 +5,7 @@ from pathlib import Path
 from xml.sax.saxutils import unescape
 
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.files import read_lines
+from dorb_fairseq.files import UTF8, read_lines
 
 _DOC_OR_SEGMENT = re.compile(
     r"<doc\b(?P<doc>[^<>]*)>|<seg\b(?P<seg>[^<>]*)>(?P<text>.*?)(?P<end></seg>|(?=<seg\b)|\Z)",
@@ -14,9 +14,9 @@ _DOC_OR_SEGMENT = re.compile(
 _QUOTES = {"&quot;": '"', "&apos;": "'"}
 
 
-def read_sgml(path: Path) -> dict[tuple[str, str], list[str]]:
+def read_sgml(path: Path, encoding: str = UTF8) -> dict[tuple[str, str], list[str]]:
     """The texts of each (document id, segment id), in order: one for each reference set."""
-    content = "\n".join(read_lines(path))
+    content = "\n".join(read_lines(path, encoding))
     segments: dict[tuple[str, str], list[str]] = {}
     document = ""
     for match in _DOC_OR_SEGMENT.finditer(content):

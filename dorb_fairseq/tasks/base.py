@@ -56,7 +56,8 @@ class PreparedTask(GeneratingTask):
             raise DorbError(f"{cfg.data} was prepared for --task {manifest.task}, not {cls.name}")
         prepared = (manifest.source_lang, manifest.target_lang)
         asked = (cfg.source_lang or prepared[0], cfg.target_lang or prepared[1])
-        if tuple(map(str.lower, asked)) != prepared:
+        within_one = (prepared[1],) * 2 if prepared[0] == "source" else prepared  # as `-s en -t en`
+        if tuple(map(str.lower, asked)) not in (prepared, within_one):
             raise DorbError(
                 f"{cfg.data} was prepared for {'-'.join(prepared)}, not {'-'.join(asked)}: "
                 "leave out --source-lang and --target-lang, or prepare that direction"

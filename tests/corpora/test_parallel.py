@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import pytest
 
 from dorb_fairseq.corpora import Dropped
@@ -59,8 +62,115 @@ def test_names_that_tell_the_languages_settle_the_order(read, caplog):
     files = {"a.de": "eins", "a.en": "one", "b.en": "two", "b.de": "zwei"}
     assert read(files) == [("one", ["eins"]), ("two", ["zwei"])]
     assert not caplog.messages
-    read({"a.en": "one", "ref1": "1", "ref2": "2", "ref3": "3"})
-    assert [message.count("/ref") for message in caplog.messages] == [2]
+
+
+@pytest.fixture
+def pairing(tmp_path, monkeypatch):
+    """Reads files that hold their own names."""
+    monkeypatch.chdir(tmp_path)
+
+    def pairing(names, target_lang):
+        for name in names.split():
+            Path(name).write_text(name)
+        examples = read_parallel(list(map(Path, names.split())), "en", target_lang)
+        return "; ".join(" ".join([e.source, *e.references]) for e in examples)
+
+    return pairing
+
+
+@pytest.mark.parametrize(
+    ("names", "target_lang", "expected"),
+    [
+        ("a.orig a.simp.0 a.simp.1 a.simp.2", "en", None),
+        ("a x1 x2", "de", None),
+        ("a.en alice.de bob.de carol.de", "de", None),
+        ("b.en a.en", "en", None),
+        ("a.ref0 a.ref1 a.ref2 a.src", "en", "a.src a.ref0 a.ref1 a.ref2"),
+        ("a.de.0 a.de.1 a.en b.de b.en", "de", "a.en a.de.0 a.de.1; b.en b.de"),
+        (
+            "a.src a.ref0 a.ref1 b.src b.refA b.refB",
+            "en",
+            "a.src a.ref0 a.ref1; b.src b.refA b.refB",
+        ),
+        ("1.en 1.de 2.de 2.en", "de", "1.en 1.de; 2.en 2.de"),
+    ],
+)
+def test_a_source_may_have_several_files_of_references(
+    pairing, caplog, names, target_lang, expected
+):
+    assert pairing(names, target_lang) == (expected or names)
+    assert not caplog.messages
+
+
+@pytest.mark.parametrize(
+    ("names", "warnings"),
+    [
+        ("a b c d", ["source a, target b", "source c, target d"]),
+        ("a.cs a.de a.en a.fr", ["source a.cs, target a.de", "source a.en, target a.fr"]),
+        ("a.dst a.src", ["source a.dst, target a.src"]),
+    ],
+)
+def test_a_pairing_that_the_names_do_not_bear_out_is_shown(pairing, caplog, names, warnings):
+    pairing(names, "de")
+    assert caplog.messages == warnings
+
+
+@pytest.mark.parametrize(
+    "names", ["t.0 t.1 t.2 t.3", "src1 src2 tgt1 tgt2", "x1 x2 y", "a b c1 c2"]
+)
+def test_numbered_files_that_could_pair_either_way_are_refused(pairing, names):
+    with pytest.raises(DorbError, match="SOURCE REF1 SOURCE REF2"):
+        pairing(names, "de")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.jsonl", '{"text": "One."}'),
+        ("a.txt", '{"text": "One."}\n\n{ "text": "Two." }\n'),
+        ("a.txt", '[\n  {\n    "text": "One."\n  }\n]'),
+        ("a.en", "One.\tEins.\r\nTwo.\tZwei.\r\n"),
+        ("a.txt", 'English text;German text\n"One; two.";Eins.\n'),
+        ("a.CSV", "One.,Eins.\n"),
+        ("a.tsv", "A title\nOne.\tEins.\n"),
+        ("a", "PAR1\x15\0"),
+    ],
+)
+def test_a_table_is_not_taken_for_text(read, name, content):
+    advice = rf"dorb prepare table --train \S+/{name} --source-column .* --lang de`"
+    with pytest.raises(DorbError, match=advice):
+        read({"b": "x\n" * content.count("\n"), name: content})
+
+
+def test_a_table_in_a_pipe_is_not_taken_for_text():
+    reading, writing = os.pipe()
+    os.write(writing, b"One.\tEins.\nTwo.\tZwei.\n")
+    os.close(writing)
+    with os.fdopen(reading), pytest.raises(DorbError, match="dorb prepare table"):
+        list(read_parallel([Path(f"/dev/fd/{reading}")], "en", "de"))
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["One\ttab.", "None.", "Two\tof\tthem."],
+        ['{"a": 1}', "is JSON."],
+        ["{name} left.", "{0} and {1}"],
+        ['["Sic"] he wrote.'],
+        ["Yes, sir.", "No, sir.", "Well, sir."],
+        ["你好,世界", "再见,世界"],
+    ],
+)
+def test_text_with_the_odd_mark_of_a_table_is_text(read, lines):
+    assert read({"a.en": "\n".join(lines)}) == [(line, []) for line in lines]
+
+
+def test_wmt_xml_takes_regions_but_no_reference_of_an_unknown_language(read):
+    bare = '<ref><seg id="1">un</seg></ref>'
+    source = side("src", "EN_us", s1="one")
+    content = dataset(source + bare, source + side("ref", "de-DE", s1="eins") + bare)
+    assert read({"a.xml": content}) == [Dropped("in another language pair"), ("one", ["eins"])]
+    assert read({"a.xml": dataset(source + bare)}) == [("one", ["un"])]
 
 
 def test_markup_is_read_as_such_whatever_its_name(read):
@@ -119,7 +229,7 @@ def test_wmt_xml_keeps_every_reference_of_its_direction(read):
         ({"s.sgm": sgml(("x", "1"), ("x", "1"))}, r"s\.sgm repeats a segment id"),
         ({"s.sgm": "\n<seg id=1>a\n<seg id=2>b</seg>"}, r"s\.sgm, line 2: a <seg> needs"),
         ({"s.sgm": "plain text"}, r"s\.sgm holds no <seg>"),
-        ({"s.txt": "<?xml version='1.0'?>\n<tmx>"}, r"s\.txt holds markup"),
+        ({"s.txt": "<?xml version='1.0'?>\n<xliff>"}, r"s\.txt holds markup"),
         ({"a.xml": dataset(side("src", "de", s1="a"))}, "no document from en to de"),
         ({"a.xml": dataset("")}, r"a\.xml, line 2: the <doc> has no <src>"),
         ({"a.xml": dataset(side("src", "en", s1="a", t1="b"))}, "needs an id of its own"),

@@ -6,6 +6,7 @@ from fairseq import tasks
 from omegaconf import OmegaConf
 
 import dorb_fairseq.tasks  # noqa: F401
+from dorb_fairseq.cli import main
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.prepared import read_examples
 
@@ -105,6 +106,19 @@ def test_typed_triples_give_the_tokens_of_prepared_ones(webnlg_data):
 def test_flags_that_do_not_fit_the_folder_are_refused(wmt_data, options, message):
     with pytest.raises(DorbError, match=message):
         set_up(wmt_data, **options)
+
+
+def test_one_language_may_be_both_sides(tmp_path):
+    (tmp_path / "a.en").write_text("It is verdant\n")
+    (tmp_path / "b.en").write_text("It is green\n")
+    files = f"{tmp_path}/a.en {tmp_path}/b.en"
+    flags = f"--train {files} --valid {files} --vocabulary words --out {tmp_path}/out"
+    assert main(f"prepare parallel --source-lang en --target-lang en {flags}".split()) == 0
+    task = set_up(tmp_path / "out", "wmt", source_lang="en", target_lang="en")
+    task.load_dataset("valid")
+    item = task.dataset("valid")[0]
+    sides = [task.target_dictionary.string(item[side]) for side in ("source", "target")]
+    assert (sides, task.cfg.target_lang) == (["It is verdant", "It is green"], "en")
 
 
 def test_missing_data_is_named(wmt_data, tmp_path):

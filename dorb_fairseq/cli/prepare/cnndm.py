@@ -35,7 +35,7 @@ def _run(args: argparse.Namespace) -> None:
             replace(e, source=article_source(e.source, args.max_words))
             if isinstance(e, Example)
             else e
-            for e in read_cnndm(paths, urls[split])
+            for e in read_cnndm(paths, urls[split], args.encoding, args.lang)
         )
 
     prepare(

@@ -75,23 +75,28 @@ def prepare_splits(
     task: str,
     langs: tuple[str, str],
     spellings: Mapping[str, str] | None = None,
+    identity: Callable[[Example], str] = lambda example: example.source,
     **more: Any,
 ) -> None:
+    """`identity` gives the text by which two splits are found to share an input."""
+    from dorb_fairseq.cli.prepare.overlap import warn_of_overlap
     from dorb_fairseq.cli.prepare.summary import describe
     from dorb_fairseq.prepared.build import build_folder
     from dorb_fairseq.prepared.settings import Settings
 
-    if langs[0] == langs[1]:
-        raise DorbError(f"source and target are both {langs[0]!r}, and fairseq needs two names")
+    sides = ("source" if langs[0] == langs[1] else langs[0], langs[1])  # fairseq needs two names
+    if sides[0] == sides[1]:
+        raise DorbError(f"{langs[1]!r} is not a language code such as en or zh")
     if args.hf_tokenizer and not more.get("source_is_text", True):
         raise DorbError(f"--hf-tokenizer is for models that read text, which --task {task} lacks")
     chosen = vocabulary_settings(args, spellings or {}, langs if task == "wmt" else ())
     options = more.get("options", {}) | chosen.get("options", {})
-    settings = Settings(task, *langs, args.vocab_size, **more | chosen | {"options": options})
+    settings = Settings(task, *sides, args.vocab_size, **more | chosen | {"options": options})
     manifest = build_folder(splits, args.out, settings, args.overwrite, _inputs(args))
     for split, counts in manifest.splits.items():
         for line in describe(counts, settings.max_length):
             print(f"{split}: {line}")
+    warn_of_overlap(args.out, list(manifest.splits), identity)
     print(f"Prepared {args.out} for --task {task}")
 
 

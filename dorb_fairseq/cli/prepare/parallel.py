@@ -11,11 +11,11 @@ def add_parser(formats: Any) -> None:
     parser = add_format(
         formats,
         "parallel",
-        "pairs of a source and a target file (lines or WMT SGML) or WMT XML files, for --task wmt",
+        "source and target files (lines or WMT SGML), WMT XML or TMX, for --task wmt",
     )
     parser.add_argument("--source-lang", type=language, required=True, help="such as en")
     parser.add_argument(
-        "--target-lang", "--lang", type=language, required=True, help="such as de or zh"
+        "--target-lang", "--lang", type=language, required=True, help="such as de, or the same"
     )
     parser.set_defaults(run=_run)
 
@@ -24,4 +24,4 @@ def _run(args: argparse.Namespace) -> None:
     from dorb_fairseq.corpora.parallel import read_parallel
 
     langs = (args.source_lang, args.target_lang)
-    prepare(args, lambda paths, split: read_parallel(paths, *langs), "wmt", langs)
+    prepare(args, lambda paths, split: read_parallel(paths, *langs, args.encoding), "wmt", langs)

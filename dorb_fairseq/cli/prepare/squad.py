@@ -34,7 +34,7 @@ def _run(args: argparse.Namespace) -> None:
     tagger = Tagger(model) if model else None
 
     def read(paths: list[Path], split: str) -> Any:
-        examples = read_squad(paths, articles[split], args.max_words)
+        examples = read_squad(paths, articles[split], args.max_words, args.encoding)
         return tagger.tag(examples) if tagger else examples
 
     options = {"max_words": args.max_words, "spacy_model": model}

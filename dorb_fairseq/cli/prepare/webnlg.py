@@ -7,6 +7,9 @@ from typing import Any
 
 from dorb_fairseq.cli.prepare.common import add_format, prepare
 from dorb_fairseq.cli.values import add_lang
+from dorb_fairseq.corpora.triples import ROLE_MARKERS, linearise
+from dorb_fairseq.example import Example
+from dorb_fairseq.text.likeness import fold
 
 
 def add_parser(formats: Any) -> None:
@@ -19,10 +22,11 @@ def add_parser(formats: Any) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from dorb_fairseq.corpora.triples import ROLE_MARKERS
+    from dorb_fairseq.corpora.safe_xml import note_own_encoding
     from dorb_fairseq.corpora.webnlg import read_webnlg
     from dorb_fairseq.prepared.manifest import PLANNER_FILE
 
+    note_own_encoding(args.train[0], args.encoding)
     planner, planning = None, {}
     if args.planner:
         from dorb_fairseq.planning.planner import Planner
@@ -39,5 +43,18 @@ def _run(args: argparse.Namespace) -> None:
         return in_planned_order(examples, planner) if planner and split != "train" else examples
 
     spellings = {marker: f"{marker.strip('<>')}:" for marker in ROLE_MARKERS}
-    langs = ("rdf", args.lang)
-    prepare(args, read, "webnlg", langs, markers=ROLE_MARKERS, spellings=spellings, **planning)
+    prepare(
+        args,
+        read,
+        "webnlg",
+        ("rdf", args.lang),
+        markers=ROLE_MARKERS,
+        spellings=spellings,
+        identity=_in_one_order,
+        **planning,
+    )
+
+
+def _in_one_order(example: Example) -> str:
+    """The same triples are the same input, however a file or the planner orders them."""
+    return " ".join(sorted(fold(linearise([triple])) for triple in example.extras["triples"]))
