@@ -1,22 +1,18 @@
 """Karpathy's JSON and COCO's annotations."""
 
-import codecs
-import re
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import chain
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
-import ijson
-from msgspec import Meta, Struct, ValidationError, convert
+from msgspec import DecodeError, Meta, Raw, Struct, json
 
 from dorb_fairseq.corpora import Dropped
 from dorb_fairseq.corpora.caption_lists import Entry
+from dorb_fairseq.corpora.json_files import read_json
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.files import open_bytes
 
-_Record = TypeVar("_Record")
 _Name = Annotated[str, Meta(pattern=r"\S")]
 
 
@@ -48,48 +44,42 @@ class _Annotation(Struct):
     caption: str
 
 
-def read_caption_json(path: Path) -> Iterator[Entry | Dropped]:
-    images = _items(path, "images")
-    if (first := next(images, None)) is None:
+class _Document(Struct):
+    """Its items stay unparsed: parsed whole, Karpathy's COCO file takes gigabytes."""
+
+    images: list[Raw] = []
+    annotations: list[Raw] = []
+
+
+def read_caption_json(path: Path, encoding: str) -> Iterator[Entry | Dropped]:
+    document = read_json(path, _Document | list[Raw], encoding)
+    if isinstance(document, list) or not document.images:
         raise DorbError(f'{path} is neither Karpathy nor COCO JSON: it lists no "images"')
-    is_karpathy = isinstance(first, dict) and ("sentences" in first or "filename" in first)
-    return (_read_karpathy if is_karpathy else _read_coco)(path, chain([first], images))
-
-
-def _read_karpathy(path: Path, images: Iterator[Any]) -> Iterator[Entry]:
-    for image in _checked(images, _KarpathyImage, f"{path}, image"):
-        yield Entry(
-            f"{image.filepath.rstrip('/')}/{image.filename}" if image.filepath else image.filename,
-            [s.raw or " ".join(s.tokens or ()) for s in image.sentences],
-            image.imgid if image.cocoid is None else image.cocoid,
-            image.split,
-        )
-
-
-def _read_coco(path: Path, images: Iterator[Any]) -> Iterator[Entry | Dropped]:
+    images = partial(_checked, document.images, place=f"{path}, image")
+    if next(images(dict[str, Raw])).keys() & {"sentences", "filename"}:
+        yield from map(_karpathy_entry, images(_KarpathyImage))
+        return
     captions = defaultdict(list)  # an image's captions may lie anywhere in the file
-    for annotation in _checked(_items(path, "annotations"), _Annotation, f"{path}, annotation"):
+    for annotation in _checked(document.annotations, _Annotation, f"{path}, annotation"):
         captions[str(annotation.image_id)].append(annotation.caption)
-    for image in _checked(images, _CocoImage, f"{path}, image"):
+    for image in images(_CocoImage):
         yield Entry(image.file_name, captions.pop(str(image.id), []), image.id)
     yield from (Dropped('not among the "images"') for _ in captions)
 
 
-def _items(path: Path, key: str) -> Iterator[Any]:
-    """Streams one list of a JSON object: parsed whole, Karpathy's COCO file takes gigabytes."""
-    with open_bytes(path) as file:
-        if file.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
-            file.seek(0)
-        try:
-            yield from ijson.items(file, f"{key}.item", use_float=True)
-        except (ijson.JSONError, UnicodeDecodeError) as error:
-            reason = re.split(r"\n|\\n", str(error))[0].removeprefix("b'")
-            raise DorbError(f"{path} is not valid JSON in UTF-8: {reason}") from error
+def _karpathy_entry(image: _KarpathyImage) -> Entry:
+    return Entry(
+        f"{image.filepath.rstrip('/')}/{image.filename}" if image.filepath else image.filename,
+        [s.raw or " ".join(s.tokens or ()) for s in image.sentences],
+        image.imgid if image.cocoid is None else image.cocoid,
+        image.split,
+    )
 
 
-def _checked(items: Iterator[Any], kind: type[_Record], place: str) -> Iterator[_Record]:
+def _checked(items: list[Raw], kind: Any, place: str) -> Iterator[Any]:
+    decoder = json.Decoder(kind, strict=False)  # data frames write the id 42 as 42.0
     for number, item in enumerate(items, 1):
         try:
-            yield convert(item, kind, strict=False)  # data frames write the id 42 as 42.0
-        except ValidationError as error:
+            yield decoder.decode(item)
+        except DecodeError as error:
             raise DorbError(f"{place} {number}: {error}") from error

@@ -96,11 +96,8 @@ def marked_splits(paths: Sequence[Path], encoding: str) -> set[str]:
 def _read_entries(path: Path, encoding: str) -> Iterator[Entry | Dropped]:
     if path.is_dir():
         raise DorbError(f"{path} is a folder: give the file of captions, and images as --images")
-    return (
-        read_caption_json(path)
-        if content_suffix(path) == ".json"
-        else read_caption_list(path, encoding)
-    )
+    read = read_caption_json if content_suffix(path) == ".json" else read_caption_list
+    return read(path, encoding)
 
 
 def _example(entry: Entry) -> Example:

@@ -6,28 +6,31 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from dorb_fairseq.corpora import Dropped
-from dorb_fairseq.corpora.cnndm_formats import Story, read_json_lines, read_line_files, read_story
-from dorb_fairseq.corpora.text_or_table import is_table
+from dorb_fairseq.corpora.cnndm_formats import Story, read_line_files, read_story, read_table
+from dorb_fairseq.corpora.table_files import is_table
+from dorb_fairseq.corpora.text_or_table import holds_table
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
-from dorb_fairseq.files import UTF8, content_suffix, find_files, read_lines, read_start
+from dorb_fairseq.files import (
+    UTF8,
+    content_suffix,
+    find_files,
+    read_lines,
+    read_start,
+    require_paths,
+)
 from dorb_fairseq.text.sentences import split_sentences, with_full_stop
 
 logger = logging.getLogger(__name__)
 
 _MAX_WARNINGS = 10  # for each reason, so that the corpus's empty articles hide nothing else
-_ARCHIVES = (".tar", ".tgz", ".zip")
 
 
 def read_cnndm(
     paths: Sequence[Path], urls: Path | None = None, encoding: str = UTF8, lang: str = "en"
 ) -> Iterator[Example | Dropped]:
-    """Reads stories, JSON Lines and `ARTICLES SUMMARIES` pairs in order, or the listed stories."""
-    for path in paths:
-        if not path.exists():
-            raise DorbError(f"{path}: No such file or directory")
-        if path.is_file() and content_suffix(path) in _ARCHIVES:
-            raise DorbError(f"{path} is an archive: unpack it and give the folder")
+    """Reads stories, tables and `ARTICLES SUMMARIES` pairs in order, or the listed stories."""
+    require_paths(paths)
     dropped = {"no article": 0, "no highlights": 0}
     files = _listed_files(paths, urls, encoding) if urls else paths
     for story in _read_stories(files, encoding, lang):
@@ -61,8 +64,8 @@ def _read_stories(paths: Sequence[Path], encoding: str, lang: str) -> Iterator[S
     for path in remaining:
         if _holds_stories(path, encoding):
             yield from (read_story(file, encoding) for file in find_files(path, ".story"))
-        elif is_table(path, encoding):
-            yield from read_json_lines(path, encoding)
+        elif holds_table(path, encoding):
+            yield from read_table(path, encoding, lang)
         elif len(paths) == 1:
             yield from read_line_files([path], encoding, lang)
         else:
@@ -76,9 +79,10 @@ def _read_stories(paths: Sequence[Path], encoding: str, lang: str) -> Iterator[S
 
 def _holds_stories(path: Path, encoding: str) -> bool:
     if path.is_dir() or content_suffix(path) == ".story":
-        return True
-    lines = map(str.strip, read_start(path, encoding).lower().splitlines())
-    return "@highlight" in lines and not is_table(path, encoding)
+        return not is_table(path)
+    if holds_table(path, encoding):
+        return False
+    return "@highlight" in map(str.strip, read_start(path, encoding).lower().splitlines())
 
 
 def _listed_files(paths: Sequence[Path], urls: Path, encoding: str) -> list[Path]:

@@ -10,6 +10,9 @@ import msgspec
 
 from dorb_fairseq.corpora.file_pairs import pair_files
 from dorb_fairseq.corpora.parallel import read_aligned
+from dorb_fairseq.corpora.table_files import read_rows
+from dorb_fairseq.corpora.table_rows import Layout, name_key
+from dorb_fairseq.corpora.text_or_table import table_error
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import read_lines
 from dorb_fairseq.text.sentences import SENTENCE_MARK, split_sentences
@@ -31,7 +34,7 @@ class Story(NamedTuple):
 class _Record(msgspec.Struct):
     article: str | list[str] | None
     highlights: str | list[str] | None = None
-    id: str | int | None = None
+    id: object = None
 
 
 def read_story(path: Path, encoding: str) -> Story:
@@ -47,21 +50,17 @@ def read_story(path: Path, encoding: str) -> Story:
     return Story(str(path), paragraphs, highlights)
 
 
-def read_json_lines(path: Path, encoding: str) -> Iterator[Story]:
+def read_table(path: Path, encoding: str, lang: str) -> Iterator[Story]:
     record = None
-    for number, line in enumerate(read_lines(path, encoding), 1):
-        if not line.strip():
-            continue
-        name = f"{path}, line {number}"
+    for place, cells in read_rows(path, _Record.__struct_fields__, Layout(encoding)):
         try:
-            record = msgspec.json.decode(line, type=_Record)
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise DorbError(
-                f"{name} is not a JSON object with `article` and `highlights`: {error}"
-            ) from error
+            record = msgspec.convert({name_key(name): cells[name] for name in cells}, _Record)
+        except msgspec.ValidationError as error:
+            problem = f"{place} is not an `article` with its `highlights` ({error})"
+            raise table_error(path, lang, problem) from error
         article, summary = record.article or [], record.highlights or []
         yield Story(
-            name if record.id is None else f"{name} (id {record.id})",
+            place if record.id is None else f"{place} (id {record.id})",
             [article] if isinstance(article, str) else article,
             _split_summary(summary) if isinstance(summary, str) else summary,
         )

@@ -7,7 +7,7 @@ from pathlib import Path
 from dorb_fairseq.corpora import Dropped
 from dorb_fairseq.corpora.file_pairs import pair_files
 from dorb_fairseq.corpora.safe_xml import note_own_encoding, root_name
-from dorb_fairseq.corpora.text_or_table import LINES_TO_TELL, is_table, table_error
+from dorb_fairseq.corpora.text_or_table import LINES_TO_TELL, holds_table, table_error
 from dorb_fairseq.corpora.tmx import read_tmx
 from dorb_fairseq.corpora.wmt_sgml import read_sgml
 from dorb_fairseq.corpora.wmt_xml import read_wmt_xml
@@ -29,9 +29,7 @@ def read_parallel(
     }
     texts = [path for path in paths if not readers[path]]
     for path in texts:
-        if path.is_dir():
-            raise DorbError(f"{path} is a folder: name its files, or try `dorb prepare table`")
-        if is_table(path, encoding):
+        if holds_table(path, encoding):
             raise table_error(path, target_lang)
     if len(texts) == 1 < len(readers):
         raise DorbError(f"{texts[0]} has no target file: give SOURCE TARGET pairs")
@@ -104,6 +102,6 @@ def _read_rows(path: Path, lang: str, encoding: str) -> Iterator[list[str]]:
     first = list(islice(lines, LINES_TO_TELL))  # only now does a pipe show what it holds
     if "".join(first).startswith(("<?xml", "<!DOCTYPE", "<dataset", "<tmx", "<srcset", "<refset")):
         raise DorbError(f"{path} holds markup, and is not a file of WMT XML, SGML or TMX")
-    if is_table(path, encoding, first):
+    if holds_table(path, encoding, first):
         raise table_error(path, lang)
     yield from ([text] if text else [] for text in chain(first, lines))

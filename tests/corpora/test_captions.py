@@ -101,8 +101,8 @@ _IMAGE = {"filename": "a.jpg", "split": "train", "sentences": []}
     ("name", "content", "listed", "message"),
     [
         ("a.json", '{"images": [{', None, "a.json is not valid JSON"),
-        ("a.json", '{"images": []}'.encode("utf-16"), None, "not valid JSON in UTF-8"),
-        ("a.json", b'{"images": [{"filename": "\xe9"}]}', None, "not valid JSON in UTF-8"),
+        ("a.json", '{"images": []}'.encode("utf-16"), None, "not UTF-8 text .* --encoding"),
+        ("a.json", b'{"images": [{"filename": "\xe9"}]}', None, "not UTF-8 text .* --encoding"),
         ("a.json", [{"image_id": 1, "caption": "A"}], None, "neither Karpathy nor COCO"),
         ("a.json", {"images": [_IMAGE, {"filename": "b.jpg"}]}, None, "image 2: .*`sentences`"),
         ("a.json", {"images": [{}], "annotations": [{"image_id": 1}]}, None, "1: .*`caption`"),

@@ -2,9 +2,11 @@ import gzip
 import json
 import tarfile
 
+import pyarrow
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pyarrow import parquet
 
 from dorb_fairseq.corpora import Dropped
 from dorb_fairseq.corpora.cnndm import lead, read_cnndm
@@ -45,6 +47,13 @@ def test_json_lines_give_what_a_story_gives(tmp_path):
     forms = ["NEW: A mill\r\nOld?", ["NEW: A mill", "", " Old?"], "NEW: A mill. Old?\n"]
     lines = [json.dumps({"article": article, "highlights": form}) for form in forms]
     assert list(read_cnndm(write(tmp_path, {"a.jsonl": "\n\n".join(lines)}))) == [EXAMPLE] * 3
+
+
+def test_the_hubs_parquet_and_a_csv_give_what_a_story_gives(tmp_path):
+    row = {"id": "f3", "article": STORY.partition("@")[0], "highlights": "NEW: A mill\nOld?"}
+    parquet.write_table(pyarrow.Table.from_pylist([row]), tmp_path / "a.parquet")
+    write(tmp_path, {"a.csv": 'ID,Article,Highlights\n{},"{}","{}"'.format(*row.values())})
+    assert list(read_cnndm([tmp_path / "a.parquet", tmp_path / "a.csv"])) == [EXAMPLE] * 2
 
 
 @pytest.mark.parametrize(
@@ -128,7 +137,11 @@ def test_a_url_list_that_does_not_fit_is_refused(tmp_path, name, urls, message):
     [
         ({"a.jsonl": '\n{"text": "a"}'}, r"a\.jsonl, line 2 .*missing required field `article`"),
         ({"a.jsonl": "\n"}, r"a\.jsonl is empty"),
-        ({"a.json": "[\n]"}, r"a\.json, line 1 is not a JSON object"),
+        ({"a.json": "[\n]"}, r"a\.json is empty"),
+        ({"a.jsonl": '{"text": "a"}', "b.jsonl": '{"text": "b"}'}, "dorb prepare table --train"),
+        ({"a.src": "a\nb", "b.txt": '{"t": "a"}\n{"t": "b"}'}, r"b\.txt is a table"),
+        ({"a.txt": "A text.\tShort.\nAnother.\tBrief."}, "dorb prepare table --train"),
+        ({"a.json": "[" * 100_000 + "]" * 100_000}, "too deep a nesting"),
         ({"a.src": "a\nb", "a.tgt": "a"}, "differ in length"),
         ({"a.target": "a", "b.txt": "a"}, "given as a source"),
         ({"a": "Short.\n" * 10, "b": "A much longer text.\n" * 10}, "give the articles first"),

@@ -14,7 +14,7 @@ def add_parser(formats: Any) -> None:
     parser = add_format(
         formats,
         "cnndm",
-        "story folders, pairs of line files or JSON Lines, for --task summarization",
+        "story folders, pairs of line files or tables, for --task summarization",
         needs_valid=False,
     )
     add_lang(parser)
