@@ -1,3 +1,4 @@
+import json
 import os
 import shlex
 import sys
@@ -5,6 +6,7 @@ import sys
 import pytest
 
 from dorb_fairseq import cli, limits
+from dorb_fairseq.corpora.squad import read_squad
 from dorb_fairseq.corpora.webnlg import read_webnlg
 from dorb_fairseq.corpora.wmt_sgml import read_sgml
 from dorb_fairseq.corpora.wmt_xml import read_wmt_xml
@@ -71,6 +73,14 @@ def test_preparing_drops_such_a_training_input_and_refuses_any_other(tmp_path):
     assert len(write_spool(examples, tmp_path, "train", SplitCounts(), True)) == 1
     with pytest.raises(DorbError, match="valid input that starts 'c' has 1,001 references"):
         write_spool(examples, tmp_path, "valid", SplitCounts(), True)
+
+
+def test_a_squad_paragraph_has_the_limit_of_a_source(tmp_path):
+    question = {"question": "q", "answers": [{"text": "a", "answer_start": 0}]}
+    paragraph = {"context": "a" * 1_000_001, "qas": [question]}
+    (tmp_path / "a.json").write_text(json.dumps({"data": [{"paragraphs": [paragraph]}]}))
+    with pytest.raises(DorbError, match="a paragraph of over 1,000,000 characters"):
+        list(read_squad([tmp_path / "a.json"]))
 
 
 def test_sgml_tags_that_never_close_are_refused(tmp_path):

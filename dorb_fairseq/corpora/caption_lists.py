@@ -14,6 +14,8 @@ from dorb_fairseq.files import read_lines
 _NAME = re.compile(r"(.+\.[A-Za-z]\w{1,3})(?:\.\d+)?(?:#\d+)?")  # Flickr8k has one NAME.1#0
 _HEADER = re.compile(r"(?:image|file)\w*\W+(\w+_number\W+)?(?:caption|comment)\W*", re.IGNORECASE)
 _NUMBER = re.compile(r"^\s*\d+\W")  # one line of Flickr30k has only spaces after it
+# As a spreadsheet quotes a cell of TSV. Flickr's own marks have a space beside them.
+_QUOTED = re.compile(r'"(?:[^"]*(?:""[^"]*)+|[^", ][^",]*,[^"]*)"')
 
 
 class Entry(NamedTuple):
@@ -73,6 +75,8 @@ def _rows(
         for fields in reader:
             while fields and not fields[-1].strip():
                 fields.pop()
+            if fields and not is_quoted and _QUOTED.fullmatch(fields[-1]):
+                fields[-1] = fields[-1][1:-1].replace('""', '"')
             yield f"{path}, line {reader.line_num}", fields
     except csv.Error as error:
         raise DorbError(f"{path}, line {reader.line_num} is broken CSV: {error}") from error

@@ -45,7 +45,7 @@ def _read_rows(path: Path, encoding: str) -> Iterator[tuple[int, Pair | None]]:
     lines = ((n, line.replace("\r", " ")) for n, line in numbered if line.strip(' \t,;"'))
     number, line = next(lines, (1, ""))
     separator = max("\t,;", key=line.count)
-    header = [name.strip(' "').lower() for name in line.split(separator)]
+    header = [name.strip(' "').lower().replace(" ", "_") for name in line.split(separator)]
     columns = []
     for names in _COLUMNS:
         if not (present := [name for name in names if name in header]):

@@ -56,8 +56,8 @@ def read_elements(path: Path, tag: str) -> Iterator[etree._Element]:
             line, cause = next(logged, (1, error.msg))
             if cause.startswith("Excessive depth"):  # whose advice is for programmers
                 cause = f"elements nest deeper than the limit of {MAX_XML_DEPTH}"
-            if "encoding" in cause.lower():
-                cause += ": save the file as UTF-8, or in the encoding that its first line declares"
+            if "encoding" in cause.lower() or cause.startswith("Blank needed"):  # a false UTF-16
+                cause += ": the encoding must be what the first line declares, or else UTF-8"
             raise DorbError(f"{path}, line {line}: broken XML: {cause}") from error
     if not found:
         raise DorbError(f"{path} holds no <{tag}> element; is it in another format?")

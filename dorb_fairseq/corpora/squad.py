@@ -13,6 +13,7 @@ from dorb_fairseq.corpora.answers import DEFAULT_MAX_WORDS, question_input
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.files import UTF8, find_files, open_text, read_lines
+from dorb_fairseq.limits import MAX_LINE_LENGTH
 
 
 class _Answer(msgspec.Struct):
@@ -83,6 +84,8 @@ def _read_question(
 ) -> Example | Dropped:
     if question.is_impossible or not question.answers:
         return Dropped("unanswerable")
+    if len(context) > MAX_LINE_LENGTH:
+        raise DorbError(f"{path} has a paragraph of over {MAX_LINE_LENGTH:,} characters")
     text = " ".join(question.question.split())
     answer = question.answers[0]
     try:

@@ -28,9 +28,9 @@ def read_tmx(path: Path, source_lang: str, target_lang: str) -> Iterator[Example
         tags.update(map(tag_of, texts))
         sources = in_language(list(texts), source_lang)
         targets = in_language(list(texts), target_lang)
-        if set(sources) & set(targets):  # within one language, the first text is the source
-            sources = [tuv for tuv in sources if tuv not in targets] or sources[:1]
-            targets = [tuv for tuv in targets if tuv not in sources]
+        if both := set(sources) & set(targets):  # within one language, the first is the source
+            sources = [tuv for tuv in sources if tuv not in both] or sources[:1]
+            targets = [tuv for tuv in targets if tuv is not sources[0]]
         if not (sources and targets):
             yield Dropped(f"with no {target_lang if sources else source_lang} text")
             continue

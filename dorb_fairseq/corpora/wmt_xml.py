@@ -34,7 +34,7 @@ def read_wmt_xml(path: Path, source_lang: str, target_lang: str) -> Iterator[Exa
             continue
         translations = [_segments(reference, path) for reference in references]
         for reference, texts in zip(references, translations, strict=True):
-            if strays := texts.keys() - sources.keys():
+            if strays := [number for number in texts if number not in sources]:
                 raise DorbError(
                     f"{path}, line {reference.sourceline}: "
                     f"the <ref> has a segment {min(strays)} that its <src> lacks"

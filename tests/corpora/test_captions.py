@@ -59,6 +59,7 @@ def test_coco_captions_are_gathered_from_anywhere_and_put_on_one_line(tmp_path):
         'image,caption\na.jpg,"A, ""b"" ."\n"b.jpg","Two"\na.jpg,A\n',
         'image_name;comment_number;comment;\na.jpg;0;"A,\n""b"" .";\n;;\nb.jpg;0;Two;\na.jpg;1;A',
         '"a.jpg#0"\t"A, ""b"" ."\n"b.jpg#0"\t"Two"\n"a.jpg#1"\t"A"',
+        'a.jpg#0\t"A, ""b"" ."\nb.jpg#0\tTwo\na.jpg#1\tA',
         'image_name| comment_number| comment\na.jpg| 0| A, "b" .\nb.jpg| 4   Two\na.jpg| 1| A\n',
         'image,caption\ra.jpg,A, "b" .\rb.jpg,Two\ra.jpg,A\n',
         '\ufeffa.jpg#0\tA, "b" .\n\ufeffb.jpg#0\t\tTwo\n\ufeffa.jpg#1\tA\n',
@@ -101,6 +102,7 @@ _IMAGE = {"filename": "a.jpg", "split": "train", "sentences": []}
     ("name", "content", "listed", "message"),
     [
         ("a.json", '{"images": [{', None, "a.json is not valid JSON"),
+        pytest.param("a.json", '{"images":' + "[" * 100_000, None, "too deep", id="deep"),
         ("a.json", '{"images": []}'.encode("utf-16"), None, "not UTF-8 text .* --encoding"),
         ("a.json", b'{"images": [{"filename": "\xe9"}]}', None, "not UTF-8 text .* --encoding"),
         ("a.json", [{"image_id": 1, "caption": "A"}], None, "neither Karpathy nor COCO"),

@@ -9,3 +9,8 @@ def test_pairs_do_not_depend_on_line_ends(tmp_path, end, space):
     (tmp_path / "a.csv").write_bytes(end.join(rows).encode())
     expected = [Pair("Who, then?", "Who else?", 1), Pair("A?", "B?", 0)]
     assert read_pairs([tmp_path / "a.csv"]) == (expected, 0)
+
+
+def test_pairs_may_be_a_spreadsheets_unicode_text(tmp_path):
+    (tmp_path / "a.txt").write_text("Question1\tQuestion2\tIs duplicate\r\nOù?\tB?\t1", "utf-16")
+    assert read_pairs([tmp_path / "a.txt"], "utf-16") == ([Pair("Où?", "B?", 1)], 0)
