@@ -54,7 +54,7 @@ class Workbench:
     def words(self, outputs: str, split: str) -> float:
         """The mean length of an output."""
         path, inputs = self._work / outputs, self._splits[split].inputs
-        texts = read_generate_log(list(read_lines(path)), path, inputs)
+        texts = read_generate_log(list(read_lines(path)), path, inputs).texts.values()
         return sum(len(text.split()) for text in texts) / inputs
 
     def rounds(self, run: str) -> list[dict[str, Any]]:

@@ -6,11 +6,12 @@ from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dorb_fairseq.cli.values import add_command
+from dorb_fairseq.cli.values import add_command, add_encoding, add_layout, encoding, layout_of
 from dorb_fairseq.errors import DorbError
 
 if TYPE_CHECKING:
     from dorb_fairseq.evaluation.metrics import Measurement
+    from dorb_fairseq.evaluation.table_texts import Side
 
 # WebNLG is missing, as each of its releases has other rules.
 _PROTOCOL_OF_TASK = {"captioning": "coco", "question_generation": "squad", "summarization": "cnndm"}
@@ -23,7 +24,7 @@ def add_parser(commands: Any) -> None:
         type=Path,
         required=True,
         metavar="FILE",
-        help="plain lines, a fairseq-generate log, or COCO results (.json)",
+        help="plain lines, a fairseq-generate log, a table, or COCO results (.json)",
     )
     add_scoring_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print JSON, not a table")
@@ -31,15 +32,15 @@ def add_parser(commands: Any) -> None:
 
 
 def add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
-    references = parser.add_mutually_exclusive_group(required=True)
+    references = parser.add_mutually_exclusive_group()
     references.add_argument(
         "--ref",
         type=Path,
         nargs="+",
         action="extend",
         metavar="FILE",
-        help="files of lines, where a blank one is an absent reference; "
-        "or COCO annotations (.json), or WebNLG (.xml)",
+        help="files of lines, where a blank one is an absent reference; tables, COCO annotations "
+        "(.json) or WebNLG (.xml) (default: the table of the outputs)",
     )
     references.add_argument("--data", type=Path, metavar="DIR", help="a prepared folder")
     parser.add_argument("--split", metavar="NAME", help="the split of --data, such as test")
@@ -59,17 +60,43 @@ def add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
         "--subset", choices=["seen", "unseen"], help="the outputs cover only this part of WebNLG"
     )
     parser.add_argument("--lang", help="language of the outputs (default: that of --data, or en)")
+    add_encoding(parser)
+    parser.add_argument(
+        "--hyp-encoding", type=encoding, metavar="NAME", help="of the outputs, if it differs"
+    )
+    parser.add_argument(
+        "--plain", action="store_true", help="lines are texts, even if they look like a table's"
+    )
+    parser.add_argument("--hyp-column", metavar="NAME", help="the outputs in a table")
+    parser.add_argument(
+        "--ref-column",
+        "--target-column",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help="the references in a table, in one column or several",
+    )
+    for name in ("source", "id"):
+        parser.add_argument(
+            f"--{name}-column", metavar="NAME", help=f"the {name}s to match rows by; '' for none"
+        )
+    add_layout(parser)
 
 
 def measure_files(paths: Sequence[Path], args: argparse.Namespace) -> dict[str, "Measurement"]:
     from dorb_fairseq.evaluation.metrics import Metrics
-    from dorb_fairseq.evaluation.outputs import read_runs
+    from dorb_fairseq.evaluation.outputs import line_up_runs, read_output_file
     from dorb_fairseq.evaluation.references import read_reference_files, read_split
     from dorb_fairseq.prepared import read_manifest
     from dorb_fairseq.rewards.loading import language_of
 
     if bool(args.data) != bool(args.split):
         raise DorbError("--data and --split go together, as in --data DIR --split test")
+    refs = [] if args.data else args.ref or paths[:1]
+    hyp, ref = _sides(paths, refs, args)
+    files = [read_output_file(path, hyp) for path in paths]
+    if not (args.ref or args.data or files[0].is_table):
+        raise DorbError("give the references as --ref, or as --data and --split")
     protocol = args.protocol
     if args.data:
         examples = read_split(args.data, args.split)
@@ -79,17 +106,37 @@ def measure_files(paths: Sequence[Path], args: argparse.Namespace) -> dict[str, 
             protocol = _PROTOCOL_OF_TASK.get(manifest.task)
     else:
         lang = args.lang or "en"
-        examples = read_reference_files(args.ref, language_of(lang))
+        examples = read_reference_files(refs, language_of(lang), ref, files[0].size)
     metrics = Metrics(args.metrics, protocol, lang, learned=args.learned)
     if args.subset is None:
-        return metrics.measure(*read_runs(paths, examples))
+        return metrics.measure(*line_up_runs(files, examples))
     chosen = metrics.subsets(examples).get(args.subset)
     if chosen is None:
         raise DorbError(
             f"--subset {args.subset} needs --protocol webnlg2017, and inputs of that kind"
         )
-    measured = metrics.measure(*read_runs(paths, list(compress(examples, chosen))))
+    measured = metrics.measure(*line_up_runs(files, list(compress(examples, chosen))))
     return {name: m for name, m in measured.items() if name.endswith(f"_{args.subset}")}
+
+
+def _sides(
+    paths: Sequence[Path], refs: Sequence[Path], args: argparse.Namespace
+) -> tuple["Side", "Side"]:
+    """How to read the outputs, and how the references."""
+    from dorb_fairseq.evaluation.file_kinds import require_encoding
+    from dorb_fairseq.evaluation.table_texts import Side
+
+    layout, keys = layout_of(args), (args.source_column, args.id_column, args.plain)
+    hyp_layout = layout._replace(encoding=args.hyp_encoding or args.encoding)
+    hyp_names, ref_names = [args.hyp_column] if args.hyp_column else [], args.ref_column or []
+    both = {*map(Path.resolve, paths)} & {*map(Path.resolve, refs)}
+    hyp = Side("--hyp-column", hyp_names, *keys, hyp_layout, dict.fromkeys(both, ref_names))
+    layout = layout if args.ref else hyp_layout
+    ref = Side("--ref-column", ref_names, *keys, layout, dict.fromkeys(both, hyp_names))
+    for files, side in ((paths, hyp), (refs, ref)):
+        for path in files:
+            require_encoding(path, side.layout.encoding)
+    return hyp, ref
 
 
 def _score(args: argparse.Namespace) -> None:

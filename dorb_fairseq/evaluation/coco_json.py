@@ -8,21 +8,21 @@ from typing import Any
 from dorb_fairseq.corpora.captions import as_id
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
-from dorb_fairseq.files import open_bytes
+from dorb_fairseq.files import open_text
 
 
-def read_results(path: Path) -> dict[str, str]:
+def read_results(path: Path, encoding: str) -> dict[str, str]:
     """The caption of each image id."""
-    captions = _by_image(_load(path), path)
+    captions = _by_image(_load(path, encoding), path)
     for image, texts in captions.items():
         if len(texts) > 1:
             raise DorbError(f"{path} has {len(texts)} captions for image {image}, and needs one")
     return {image: text for image, (text,) in captions.items()}
 
 
-def read_annotations(path: Path) -> list[Example]:
+def read_annotations(path: Path, encoding: str) -> list[Example]:
     """The images that have captions, in the order of the file's `images`."""
-    content = _load(path)
+    content = _load(path, encoding)
     if not isinstance(content, dict) or "annotations" not in content:
         raise DorbError(f'{path} is not a COCO annotation file: it has no "annotations"')
     captions = _by_image(content["annotations"], path)
@@ -37,14 +37,13 @@ def read_annotations(path: Path) -> list[Example]:
     ]
 
 
-def _load(path: Path) -> Any:
-    with open_bytes(path) as file:
-        try:
-            return json.load(file)
-        except UnicodeError as error:
-            raise DorbError(f"{path} is not UTF-8 text: save the file as UTF-8") from error
-        except (ValueError, RecursionError) as error:
-            raise DorbError(f"{path} is not valid JSON: {error}") from error
+def _load(path: Path, encoding: str) -> Any:
+    with open_text(path, encoding) as file:
+        text = file.read()
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise DorbError(f"{path} is not valid JSON: {error}") from error
 
 
 def _by_image(entries: Any, path: Path) -> dict[str, list[str]]:

@@ -1,54 +1,86 @@
 """Reads systems' outputs, and lines them up with the references."""
 
 import logging
-import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from dorb_fairseq.corpora.captions import as_id
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.evaluation.checks import check_outputs
 from dorb_fairseq.evaluation.coco_json import read_results
-from dorb_fairseq.evaluation.generate_log import is_generate_log, read_generate_log
-from dorb_fairseq.evaluation.references import count_to_last_text, read_segments
+from dorb_fairseq.evaluation.file_kinds import is_coco, read_lines_or_table
+from dorb_fairseq.evaluation.generate_log import (
+    Outputs,
+    count_inputs,
+    is_generate_log,
+    read_generate_log,
+)
+from dorb_fairseq.evaluation.other_inputs import check_inputs, check_one_split
+from dorb_fairseq.evaluation.references import count_to_last_text
+from dorb_fairseq.evaluation.row_matching import in_order_of
+from dorb_fairseq.evaluation.table_texts import USUAL_NAMES, Side, first_text
 from dorb_fairseq.example import Example
-from dorb_fairseq.files import content_suffix
+from dorb_fairseq.text.lines import from_one_line
 
 logger = logging.getLogger(__name__)
 
-_LEADING_SCORE = re.compile(r"-\d+\.\d+(e-?\d+)?\t")
+
+class OutputFile(NamedTuple):
+    path: Path
+    size: range  # how many inputs it may be for: blank lines at its end may be outputs or not
+    line_up: Callable[[Sequence[Example]], Outputs]
+    is_table: bool = False
 
 
-def read_runs(
-    paths: Sequence[Path], examples: Sequence[Example]
+def read_output_file(path: Path, side: Side) -> OutputFile:
+    if is_coco(path, side):
+        found = read_results(path, side.layout.encoding)
+        size = range(len(found), len(found) + 1)
+        return OutputFile(path, size, lambda e: Outputs(_match_images(found, e, path)))
+    content = read_lines_or_table(path, side)
+    if isinstance(content, dict):
+        size = range(len(content), len(content) + 1)
+        return OutputFile(path, size, partial(_match_rows, content, side, path), is_table=True)
+    if is_generate_log(content):
+        size = range(inputs := count_inputs(content), inputs + 1)
+        return OutputFile(path, size, lambda e: read_generate_log(content, path, len(e)))
+    size = range(count_to_last_text(content), len(content) + 1)
+    return OutputFile(path, size, partial(_match_lines, content, path))
+
+
+def line_up_runs(
+    files: Sequence[OutputFile],
+    examples: Sequence[Example],
+    join: Callable[[Outputs], Outputs] | None = None,
 ) -> tuple[list[list[str]], list[Example]]:
-    """Each file's outputs, and their examples: COCO results may cover only some of the images."""
-    found = [_read_outputs(path, examples) for path in paths]
-    covered = sorted(found[0])
-    for path, outputs in zip(paths, found, strict=True):
-        if outputs.keys() != found[0].keys():
-            raise DorbError(f"{paths[0]} and {path} describe different images")
+    """Each file's outputs, and their examples: COCO results may cover only some of the images.
+
+    `join` turns any subword pieces into text.
+    """
+    found = [file.line_up(examples) for file in files]
+    found = list(map(join, found)) if join else found
+    covered = sorted(found[0].texts)
+    for file, outputs in zip(files, found, strict=True):
+        if outputs.texts.keys() != found[0].texts.keys():
+            raise DorbError(f"{files[0].path} and {file.path} describe different images")
     if len(covered) < len(examples):
         logger.warning(
             "scoring the %d of %d images that have an output", len(covered), len(examples)
         )
-    runs = [[outputs[index] for index in covered] for outputs in found]
+    runs = [[outputs.texts[index] for index in covered] for outputs in found]
     scored = [examples[index] for index in covered]
-    for path, run in zip(paths, runs, strict=True):
-        check_outputs(run, scored, str(path))
+    for file, run, outputs in zip(files, runs, found, strict=True):
+        check_outputs(run, scored, str(file.path))
+        check_inputs(outputs, examples, file.path)
+    if not any(example.source for example in examples):
+        check_one_split({f.path: o.sources for f, o in zip(files, found, strict=True) if o.sources})
     return runs, scored
 
 
-def _read_outputs(path: Path, examples: Sequence[Example]) -> dict[int, str]:
-    """By the index of the example."""
-    if content_suffix(path) == ".json":
-        return _match_images(read_results(path), examples, path)
-    lines = read_segments(path)
-    if is_generate_log(lines):
-        return dict(enumerate(read_generate_log(lines, path, len(examples))))
-    if sum(bool(_LEADING_SCORE.match(line)) for line in lines) > len(lines) / 2:
-        raise DorbError(f"{path} has model scores before its outputs: give the whole log")
+def _match_lines(lines: Sequence[str], path: Path, examples: Sequence[Example]) -> Outputs:
     lines = [line.strip() for line in lines]
     if not count_to_last_text(lines) <= len(examples) <= len(lines):
         raise DorbError(
@@ -61,7 +93,43 @@ def _read_outputs(path: Path, examples: Sequence[Example]) -> dict[int, str]:
             f"{path} has {len(lines):,} lines for {len(examples):,} inputs, and line "
             f"{lines.index('') + 1} is blank: remove the blank lines that are not empty outputs"
         )
-    return dict(enumerate(lines[: len(examples)]))
+    return Outputs(dict(enumerate(map(from_one_line, lines[: len(examples)]))))
+
+
+def _match_rows(
+    table: dict[str, Example], side: Side, path: Path, examples: Sequence[Example]
+) -> Outputs:
+    for place, row in table.items():
+        if len(row.references) > 1:
+            raise DorbError(
+                f"{place} has {len(row.references)} outputs: choose one with --hyp-column, "
+                "as NAME.0 for the first of a list"
+            )
+    rows = list(table.values())
+    if len(rows) < len(examples):
+        rows = _with_blank_rows(table, side, len(examples)) or rows
+    if len(rows) != len(examples):
+        raise DorbError(
+            f"{path} has {len(rows):,} rows, but there are references for {len(examples):,} "
+            "inputs: each needs one row, with an id or a source if its output is empty"
+        )
+    rows = in_order_of(examples, rows, side, path)
+    targets = (first_text(row.extras, USUAL_NAMES["--ref-column"]) for row in rows)
+    return Outputs(
+        {index: "".join(row.references) for index, row in enumerate(rows)},
+        {index: row.source for index, row in enumerate(rows) if row.source},
+        {index: text for index, text in enumerate(targets) if text and not rows[index].source},
+    )
+
+
+def _with_blank_rows(table: dict[str, Example], side: Side, inputs: int) -> list[Example]:
+    """A spreadsheet saves an empty output in a lone column as a blank row, which readers skip."""
+    numbered = {int(place.rpartition(" ")[2]): row for place, row in table.items()}
+    numbers = range(1 if side.layout.columns else 2, max(numbered) + 1)
+    is_plain = all("\n" not in "".join(row.references) for row in table.values())
+    if not is_plain or len(numbers) != inputs or min(numbered) not in numbers:
+        return []
+    return [numbered.get(number, Example("", [])) for number in numbers]
 
 
 def _match_images(

@@ -1,0 +1,117 @@
+"""Notices outputs that were written for other inputs, by the texts that a log prints beside them.
+
+A log shows an input as the model read it: cut, prefixed, reordered, in pieces or with <unk>. So a
+text is compared by its letters alone, and judged by whether another input fits it better.
+"""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from os.path import commonprefix
+from pathlib import Path
+from statistics import fmean
+
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.evaluation.generate_log import Outputs
+from dorb_fairseq.example import Example
+
+_SEAM = re.compile(r"@@|[\s▁]+")
+# Unknown words, pieces' marks, Moses' escapes and language tags.
+_ADDED = re.compile(r"<unk>|\[UNK\]|<0x\w\w>|</w>|Ġ|&#?\w{2,4};|\[[a-z]{2}_[A-Z]{2}\]|__[a-z]+__")
+_NO_LETTER = re.compile(r"[\W_]+")
+_READ, _COMPARED = 1500, 200  # characters and letters: the start of a long text is enough
+_RUN = 4  # letters
+_TELLING = 20  # bytes: a shorter text proves nothing alone
+# Sorted data makes neighbours alike, so they fit as well as a text of another split does.
+_RIVALS = (-3, -2, -1, 1, 2, 3)
+_MOST_DOUBT = 0.27  # The right texts get about 0, and those of another split 0.5 or more.
+
+
+def check_inputs(outputs: Outputs, examples: Sequence[Example], path: Path) -> None:
+    sources = [[] if example.is_image else [example.source] for example in examples]
+    references = [list(example.references) for example in examples]
+    sides = [("source", outputs.sources, sources)]
+    # People binarise a test set with its sources as stand-in targets. Then the outputs must tell.
+    if outputs.targets != outputs.sources or (
+        outputs.targets and _find_stranger(outputs.texts, references, True) is not None
+    ):
+        sides.append(("reference", outputs.targets, references))
+    for name, shown, known in sides:
+        if shown and (index := _find_stranger(shown, known, name == "reference")) is not None:
+            raise DorbError(
+                f"{path} is of other inputs, such as another split or language pair: for input "
+                f"{index} it has the {name} {shown[index][:80]!r}, not {known[index][0][:80]!r}"
+            )
+
+
+def check_one_split(sources: Mapping[Path, Mapping[int, str]]) -> None:
+    """Either of two models may have read more of a source than the other."""
+
+    def stranger(shown: Mapping[int, str], other: Mapping[int, str]) -> int | None:
+        known = [[other.get(index, "")] for index in range(max(shown) + 1)]
+        return _find_stranger(shown, known, may_be_reworded=True)
+
+    for (path, one), (other_path, other) in pairwise(sources.items()):
+        if (index := stranger(one, other)) is not None and stranger(other, one) is not None:
+            raise DorbError(
+                f"{path} and {other_path} are of different inputs: one has the source "
+                f"{one[index][:80]!r} where the other has {other[index][:80]!r}"
+            )
+
+
+def _find_stranger(
+    shown: Mapping[int, str], known: Sequence[Sequence[str]], may_be_reworded: bool
+) -> int | None:
+    """The index of a shown text that proves them to be of other inputs than the `known` texts.
+
+    `may_be_reworded` is for a log's targets, which need not be among the references.
+    """
+    owns = [[_letters(text[:_READ]) for text in texts] for texts in known]
+    every_text = {text for texts in owns for text in texts}
+    joined = [" ".join(texts) for texts in owns]
+    whole = {i: _letters(_ADDED.sub("", _SEAM.sub("", text[:_READ]))) for i, text in shown.items()}
+    lines = {i: line[:_COMPARED] for i, line in _less_affixes(whole).items() if line and joined[i]}
+    changed = {index: line for index, line in lines.items() if line not in joined[index]}
+    doubts: dict[int, float] = {}
+    for index, line in changed.items():
+        own = joined[index]
+        fit, is_part = _fit(line, own), _is_part(line, own)
+        # Where most texts are shown as they are, a single one that is not stands out.
+        if len(changed) < len(lines) / 2 and len(line.encode()) >= _TELLING and not is_part:
+            least_fit = 0.9 if whole[index] in every_text else 0 if may_be_reworded else 0.5
+            if fit < least_fit:
+                return index
+        if not is_part and (not fit if may_be_reworded else Counter(line) - Counter(own)):
+            doubts[index] = 1
+        else:
+            rivals = [joined[(index + step) % len(joined)] for step in _RIVALS]
+            doubts[index] = fmean(_fit(line, rival) > fit for rival in rivals)
+    if sum(doubts.values()) > _MOST_DOUBT * len(lines):
+        return max(sorted(doubts), key=doubts.__getitem__)
+    return None
+
+
+def _letters(text: str) -> str:
+    """Without case, accents, spaces and punctuation, which tokenizers change."""
+    return _NO_LETTER.sub("", unicodedata.normalize("NFKD", text).casefold())
+
+
+def _less_affixes(lines: Mapping[int, str]) -> dict[int, str]:
+    """Without what they all start or end with, such as a task's prefix or a language tag."""
+    prefix = commonprefix(list(lines.values()))  # noqa: RUF071
+    suffix = commonprefix([line[::-1] for line in lines.values()])[::-1]  # noqa: RUF071
+    return {index: line.removeprefix(prefix).removesuffix(suffix) for index, line in lines.items()}
+
+
+def _fit(line: str, text: str) -> float:
+    """The share of the line's runs of letters that the text holds."""
+    runs = [line[at : at + _RUN] in text for at in range(max(len(line) - _RUN, 0) + 1)]
+    return sum(runs) / len(runs)
+
+
+def _is_part(line: str, text: str) -> bool:
+    """Whether leaving out letters, as a vocabulary that lacks them does, gives the line."""
+    letters = iter(text)
+    return all(letter in letters for letter in line)
