@@ -65,3 +65,8 @@ def fine_tune(copy_data, tmp_path_factory):
     )
     checkpoint = toy.train(copy_data, tmp_path_factory.mktemp("mle"), flags)
     return f"{toy.TRANSFORMER} --finetune-from-model {checkpoint} --validate-interval 99"
+
+
+@pytest.fixture
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

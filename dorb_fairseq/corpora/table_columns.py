@@ -16,7 +16,7 @@ from dorb_fairseq.example import ALL_ROWS, Example
 
 MISSING: Any = object()
 
-_USUAL_SOURCES = ("source", "messages", "conversations")
+_CHAT_COLUMNS = ("messages", "conversations")
 _ANSWERING_ROLES = ("assistant", "gpt", "model")
 _LISTED = 20
 
@@ -27,9 +27,11 @@ class Columns:
     """The columns of all the files read so far."""
 
     def __init__(self, source: str | None, targets: Sequence[str] | None, layout: Layout) -> None:
-        self._sources, self._layout = [source] if source else _USUAL_SOURCES, layout
-        self._targets = targets or ([] if _key(source or "") == "target" else ["target"])
-        require_distinct([self._sources[0], *self._targets], "the choice of source and targets")
+        self._source, self._chats = source or "source", () if source else _CHAT_COLUMNS
+        self._targets = targets or ([] if _key(self._source) == "target" else ["target"])
+        if _key(self._source) in map(_key, self._targets):
+            raise DorbError(f"{self._source!r} is given twice: a chat needs only --source-column")
+        self._layout = layout
         self._chosen: set[str] = set()  # the keys of columns that gave a source or a reference
         self._spellings: dict[str, str] = {}  # the first one met, so that rewards see only one
         self.names_targets, self.unseen_targets = bool(targets), list(targets or ())
@@ -43,7 +45,7 @@ class Columns:
     def read(self, path: Path) -> Iterator[tuple[str, Example]]:
         """Each row's place and example, whose extras are all its columns but the source."""
         names: tuple[str, ...] = ()
-        for row in read_rows(path, [*self._sources, *self._targets], self._layout):
+        for row in read_rows(path, [self._source, *self._chats, *self._targets], self._layout):
             if names != (names := tuple(row.cells)):  # in JSON each row has its own
                 self._learn_names(row)
             if any(value not in ("", None) for value in row.cells.values()):
@@ -64,28 +66,29 @@ class Columns:
             raise DorbError(f"{row.place}: the name {ALL_ROWS!r} is reserved: rename that column")
 
     def _example(self, row: Row, path: Path) -> Example:
-        source = next((name for name in self._sources if find(row.cells, name) is not MISSING), "")
-        if not source:
+        found = {name: reference_columns(row, name, self._source) for name in self._targets}
+        targets = list({_key(name): name for names in found.values() for name in names}.values())
+        self.unseen_targets = [name for name in self.unseen_targets if not found[name]]
+        references = [text for name in targets for text in texts_of(row, name)]
+        # Beside a chat, a column `source` often names the corpus that the chat came from.
+        chats = () if targets else (n for n in self._chats if _turns(find(row.cells, n), row, n))
+        source = next(iter(chats), self._source)
+        if (value := find(row.cells, source)) is MISSING:
             raise DorbError(
-                f"{row.place} has no column {self._sources[0]!r}, only {list_columns(row)}: "
+                f"{row.place} has no column {source!r}, only {list_columns(row)}: "
                 "choose with --source-column, or give --columns if there is no header"
             )
-        columns = {target: reference_columns(row, target, source) for target in self._targets}
-        targets = list(dict.fromkeys(name for names in columns.values() for name in names))
-        references = [text for name in targets for text in texts_of(row, name)]
-        self._chosen.update(map(_key, (source, *targets)))
-        self.unseen_targets = [target for target in self.unseen_targets if not columns[target]]
-        value = find(row.cells, source)
-        if turns := _turns(value, row.place, source):
+        if turns := _turns(value, row, source):
             if not targets and turns[-1][0].lower() in _ANSWERING_ROLES:
                 references, targets = [turns.pop()[1]], [source]
             value = turns[0][1] if len(turns) == 1 else "\n".join(map(": ".join, turns))
         if targets:
             self.with_targets.add(path)
-        extras = {
+        self._chosen.update(map(_key, (source, *targets)))
+        rest = {
             self._spellings[_key(n)]: v for n, v in row.cells.items() if _key(n) != _key(source)
         }
-        return Example(_text(value, row.place, source), list(filter(None, references)), extras)
+        return Example(_text(value, row, source), list(filter(None, references)), rest)
 
 
 def find(value: Any, name: str) -> Any:
@@ -93,7 +96,8 @@ def find(value: Any, name: str) -> Any:
     if isinstance(value, list):
         index, _, rest = name.partition(".")
         if not index.isdecimal():
-            return [found for item in value if (found := find(item, name)) is not MISSING]
+            fields = [find(item, name) for item in value]
+            return MISSING if fields and all(field is MISSING for field in fields) else fields
         value = value[int(index)] if int(index) < len(value) else None
         return find(value, rest) if rest else value
     if not isinstance(value, Mapping):
@@ -120,11 +124,9 @@ def reference_columns(row: Row, name: str, source: str = "") -> list[str]:
 def texts_of(row: Row, name: str) -> list[str]:
     """A cell's text, the texts of its list, or the last message of its chat. Any may be blank."""
     value = find(row.cells, name)
-    if turns := _turns(value, row.place, name):
+    if turns := _turns(value, row, name):
         value = turns[-1][1]
-    return [
-        _text(item, row.place, name) for item in (value if isinstance(value, list) else [value])
-    ]
+    return [_text(item, row, name) for item in (value if isinstance(value, list) else [value])]
 
 
 def list_columns(row: Row) -> str:
@@ -137,7 +139,7 @@ def list_columns(row: Row) -> str:
     return ", ".join(shown[:_LISTED]) + (", ..." if len(shown) > _LISTED else "")
 
 
-def _turns(value: Any, place: str, column: str) -> list[tuple[str, str]]:
+def _turns(value: Any, row: Row, column: str) -> list[tuple[str, str]]:
     """Each message's role and text, if the value is a chat in OpenAI's or ShareGPT's form."""
     turns = []
     for message in value if isinstance(value, list) else ():
@@ -146,16 +148,16 @@ def _turns(value: Any, place: str, column: str) -> list[tuple[str, str]]:
         content = message.get("content", message.get("value"))
         if isinstance(content, list):  # of parts, among which a picture has no text
             parts = (p.get("text") or p if isinstance(p, dict) else p for p in content)
-            content = "".join(_text(part, place, column) for part in parts)
-        turns.append((str(role), _text(content, place, column)))
+            content = "".join(_text(part, row, column) for part in parts)
+        turns.append((str(role), _text(content, row, column)))
     return turns
 
 
-def _text(value: Any, place: str, column: str) -> str:
+def _text(value: Any, row: Row, column: str) -> str:
     if isinstance(value, list | dict | tuple | bytes):
         kind = {dict: "an object", bytes: "bytes"}.get(type(value), "a list")
         advice = f": name one field, as in {column}.NAME" if isinstance(value, dict) else ""
-        raise DorbError(f"{place} has {kind} in {column!r}, where a text belongs{advice}")
+        raise DorbError(f"{row.place} has {kind} in {column!r}, where a text belongs{advice}")
     if value in (None, MISSING) or (isinstance(value, float) and math.isnan(value)):
         return ""  # NaN is a data frame's blank
     text = json.dumps(value) if isinstance(value, bool) else str(value)

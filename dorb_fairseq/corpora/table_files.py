@@ -120,24 +120,29 @@ def _read_json(path: Path, wanted: Collection[str], layout: Layout) -> Iterator[
 def _items(path: Path, wanted: Collection[str], layout: Layout) -> Iterator[tuple[str, Any]]:
     """The rows of a document: an array, an object around one, or an object of columns."""
     top = read_json(path, list[Raw] | dict[str, Raw], layout.encoding)
-    rows: Iterable[Raw | dict[str, Raw]] = top
-    if isinstance(top, dict):
-        opening = {name: bytes(memoryview(value)[:1]) for name, value in top.items()}
-        arrays = [name for name in top if opening[name] == b"["]
-        if not {*map(name_key, top)} & {*map(name_key, wanted)}:
-            rows = _parts(top[arrays[0]]).values() if len(arrays) == 1 else [top]
-        elif {*opening.values()} in ({b"["}, {b"{"}):  # the second is a data frame's default
-            columns = {name: _parts(column) for name, column in top.items()}
-            if any(column.keys() != columns[next(iter(top))].keys() for column in columns.values()):
-                raise DorbError(f"{path} is an object of columns, but their rows differ")
-            rows = ({name: c[at] for name, c in columns.items()} for at in columns[next(iter(top))])
-        else:
-            rows = [top]
+    rows = top if isinstance(top, list) else _rows_in(top, wanted, path)
     for number, row in enumerate(rows, 1):
         place, text = f"{path}, item {number}", msgspec.json.encode(row).decode()
         if len(text) > MAX_LINE_LENGTH:
             raise DorbError(f"{place} has over {MAX_LINE_LENGTH:,} characters")
         yield place, parse_json(text, place)
+
+
+def _rows_in(top: dict[str, Raw], wanted: Collection[str], path: Path) -> Iterable[Any]:
+    parts = {name: _parts(value) for name, value in top.items() if _opening(value) in b"[{"}
+    if {*map(name_key, top)}.isdisjoint(map(name_key, wanted)):
+        arrays = [name for name in parts if _opening(top[name]) == b"["]
+        return parts[arrays[0]].values() if len(arrays) == 1 else [top]
+    if len(parts) < len(top) or "messages" in top:
+        return [top]
+    first, *others = parts.values()
+    if any(column.keys() != first.keys() for column in others):
+        raise DorbError(f"{path} is an object of columns, but their rows differ")
+    return ({name: column[row] for name, column in parts.items()} for row in first)
+
+
+def _opening(value: Raw) -> bytes:
+    return bytes(memoryview(value)[:1])
 
 
 def _parts(value: Raw) -> dict[Any, Raw]:

@@ -1,9 +1,11 @@
+import json
 from pathlib import Path
 
 import pytest
 
 from dorb_fairseq.cli import main
 from dorb_fairseq.prepared import read_examples, read_manifest
+from tests.tables import save_dataset
 
 
 @pytest.fixture(autouse=True)
@@ -46,6 +48,31 @@ def test_the_splits_that_no_file_gives_are_taken_from_train(arguments, sizes):
     assert inputs() == sizes
 
 
+@pytest.mark.parametrize(
+    ("arguments", "sizes"),
+    [
+        ("", {"train": 10, "valid": 2, "test": 3}),
+        ("--valid saved/test --test saved", {"train": 10, "valid": 3, "test": 3}),
+        ("--valid-share 0.1 --test-share 0", {"train": 9, "valid": 1}),
+    ],
+)
+def test_a_saved_dataset_brings_its_own_splits(arguments, sizes):
+    saved = {"train": 10, "validation": 2, "test": 3}
+    for name, size in saved.items():
+        rows = [{"source": f"{name} {n}", "target": "x"} for n in range(size)]
+        save_dataset(Path("saved", name), rows)
+    Path("saved/dataset_dict.json").write_text(json.dumps({"splits": list(saved)}))
+    assert prepare(f"--train saved {arguments}") == 0
+    assert inputs() == sizes
+
+
+def test_the_options_of_a_files_layout_reach_its_reader():
+    Path("old.txt").write_bytes('"é" a;b\r\n'.encode("cp1252"))
+    layout = "--encoding windows-1252 --columns Source,target --quotes text"
+    assert prepare(f"--train old.txt --valid old.txt {layout}") == 0
+    assert sources("train") == ['"é" a']
+
+
 def test_the_seed_alone_chooses_the_test_inputs():
     chosen = []
     for flags in ("", "--seed 1 --valid-share 0.3", "--seed 0"):
@@ -81,9 +108,10 @@ def test_a_table_without_targets_is_prepared_with_a_warning(caplog):
             "no column 'text', only 'source', 'target', 'other', 'id'",
         ),
         ("few.tsv --target-column summary", "no column 'summary', only 'source', 'target'"),
-        ("all.csv --target-column Source", "has two columns named 'Source'"),
+        ("all.csv --target-column Source", "'source' is given twice"),
         ("few.tsv", "needs 3 different sources with a reference, and has 2"),
         (".", "is a folder"),
+        ("all.csv --encoding base64", "is not an encoding"),
         ("all.csv --valid few.tsv --valid-share 0.1", "leave out one"),
         ("all.csv --test few.tsv --test-share 0", "leave out one"),
         ("all.csv --valid few.tsv --seed 1", "--seed has nothing to split"),

@@ -1,53 +1,25 @@
 import codecs
 import csv
 import gzip
-import io
+import hashlib
 import json
 import random
 import tracemalloc
-from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from dorb_fairseq.corpora.table import open_table
 from dorb_fairseq.corpora.table_columns import Columns
 from dorb_fairseq.corpora.table_rows import Layout
 from dorb_fairseq.errors import DorbError
+from tests.tables import as_csv, in_one_folder, pairs, read, splits, write
 
-pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
-in_one_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-def write(name, content):
-    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return Path(name)
-
-
-def splits(paths, source_column=None, target_columns=None, shares=None, seed=1, **layout):
-    columns = Columns(source_column, target_columns, Layout(**layout))
-    with open_table(paths, columns, shares or {}, seed) as table:
-        return {split: list(examples) for split, examples in table.splits.items()}
-
-
-def read(name, content, **options):
-    return splits({"train": [write(name, content)]}, **options)["train"]
-
-
-def pairs(name, content, **options):
-    return [(e.source, *e.references) for e in read(name, content, **options)]
-
-
-def as_csv(rows, **dialect):
-    text = io.StringIO()
-    csv.writer(text, **dialect).writerows(rows)
-    return text.getvalue()
+pytestmark = [
+    pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning"),
+    pytest.mark.usefixtures("in_tmp_path"),
+]
 
 
 def as_json_lines(rows):
@@ -214,12 +186,11 @@ def test_only_test_files_may_lack_the_references_that_training_has(caplog):
 
 
 def test_inputs_that_training_drops_are_never_held_out():
-    path = write(
-        "t.csv", "source,target\na,1\nb,2\n,3\n,4\n" + "".join(f"{n}\n" for n in range(50))
-    )
+    dropped = [f"{n}\nlong {n},{'a' * 20_001}\n" for n in range(24)] + ["many,a\n" * 1001]
+    path = write("t.csv", "source,target\na,1\nb,2\n,3\n,4\n" + "".join(dropped))
     found = splits({"train": [path]}, shares={"valid": 0.9})
     assert [e.source for e in found["valid"]] in (["a"], ["b"])
-    assert len(found["train"]) == 53
+    assert len(found["train"]) == 52
 
 
 TEXTS = st.text(' \t\n,;|"aé\\\u2028', max_size=6).map(str.strip)
@@ -291,6 +262,35 @@ def test_a_split_is_a_partition_that_ignores_order_and_format(numbers, valid, te
     assert len(inputs) == len({0, 1, 2, *numbers})
     assert sorted(t for _, texts in inputs for t in texts) == sorted(t for _, t in rows)
     assert abs(len(first["test"]) - (test or 0.1) * len(inputs)) <= 1
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_the_split_follows_the_hashes_of_the_seed_and_the_sources(seed):
+    sources = [f"Text {n}" for n in range(30)]
+    path = write("t.csv", "source,target\n" + "".join(f"{source},x\n" for source in sources))
+    found = splits({"train": [path]}, shares={"valid": None, "test": None}, seed=seed)
+    ranked = sorted(
+        sources, key=lambda source: hashlib.sha256(f"{seed} {source}".encode()).digest()
+    )
+    for split, wanted in (("test", ranked[:3]), ("valid", ranked[3:6]), ("train", ranked[6:])):
+        assert [e.source for e in found[split]] == sorted(wanted, key=sources.index)
+
+
+def test_sources_that_differ_only_in_form_share_a_split_and_stay_inputs():
+    forms = ("café {}", "CAFÉ {}", "cafe\u0301 {}", "café\n{}", "café\n  {}")
+    rows = [(form.format(n), "x") for form in forms for n in range(20)]
+    path = write("t.csv", as_csv([("source", "target"), *rows]))
+    found = splits({"train": [path]}, shares={"valid": None, "test": None})
+    numbers = {split: [e.source.split()[-1] for e in found[split]] for split in found}
+    assert [len(held) for held in numbers.values()] == [80, 10, 10]
+    assert [len(set(held)) for held in numbers.values()] == [16, 2, 2]
+
+
+def test_sources_of_a_given_split_are_not_held_out_again():
+    train = write("train.csv", "source,target\n" + "".join(f"s{n},x\n" for n in range(20)))
+    test = write("test.csv", "source,target\n" + "".join(f"S{n},x\n" for n in range(2, 20)))
+    found = splits({"train": [train], "test": [test]}, shares={"valid": None})
+    assert [e.source for e in found["valid"]] == ["s0", "s1"]
 
 
 def test_a_large_table_is_not_held_in_memory_and_its_default_share_is_capped(monkeypatch):
