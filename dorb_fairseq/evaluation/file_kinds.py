@@ -62,7 +62,7 @@ def _is_table(path: Path, lines: Sequence[str], side: Side) -> bool:
         return False
     is_named = table_files.is_table(path)
     return (
-        text_or_table.is_table(path, side.layout.encoding, rows)
+        text_or_table.holds_table(path, side.layout.encoding, rows)
         or sum(bool(_ROW.match(row)) for row in rows) > max(len(rows) / 2, 1)
         or any(_HEADER.fullmatch(row) and not row.isalpha() for row in rows[:5])
         or rows[0].strip() in (*side.columns, *USUAL_NAMES[side.flag])
