@@ -19,6 +19,7 @@ from fairseq_cli import train as train_cli
 
 import dorb_fairseq
 from dorb_fairseq.prepared import read_examples
+from dorb_fairseq.text.lines import from_one_line
 
 dorb_fairseq.register()
 
@@ -131,6 +132,7 @@ def assert_judged_as_generated(data, save_dir, task, flags):
     """The verdict's chrF for the last model is sacreBLEU's, on what `fairseq-generate` prints."""
     flags = f"--user-dir dorb_fairseq --task {task} {flags}"
     outputs = generate(data, save_dir / "checkpoint_last.pt", flags, kind="D")
+    outputs = {index: from_one_line(line) for index, line in outputs.items()}
     references = [example.references[0] for example in read_examples(data, "valid")]
     chrf = sacrebleu.corpus_chrf([outputs[x] for x in range(len(references))], [references]).score
     assert chrf > 0

@@ -18,6 +18,7 @@ from dorb_fairseq.criterions.piece_styles import SENTENCEPIECE, SUBWORD_NMT, Cou
 from dorb_fairseq.criterions.spelling import Spelling
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.prepared.vocabulary import Vocabulary
+from dorb_fairseq.tasks.dictionary import OpenDictionary, TokenizerDictionary
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ class Detokenizer:
     def __call__(self, pieces: str) -> str:
         for step in self.steps:
             pieces = step(pieces)
-        return pieces.strip()
+        return pieces
 
     def for_tokens(self, pieces: Sequence[str]) -> Callable[[Tensor], list[str]]:
         """The same for rows [P, T] of indices into `pieces`."""
@@ -54,7 +55,7 @@ class Detokenizer:
             texts: Iterable[str] = spell(tokens)
             for step in steps:
                 texts = map(step, texts)
-            return list(map(str.strip, texts))
+            return list(texts)
 
         return read
 
@@ -87,7 +88,7 @@ def build_detokenizer(dictionary: Dictionary, bpe: Any, tokenizer: Any, lang: st
     if tokenizer is not None:
         steps.append(tokenizer.decode)
     concatenates = style is SENTENCEPIECE if bpe is None else type(bpe) is SentencepieceBPE
-    return Detokenizer(steps, concatenates)
+    return Detokenizer([*steps, str.strip], concatenates)
 
 
 def _joiner(style: Style, symbols: Counts) -> Step:
@@ -123,7 +124,9 @@ def real_symbols(dictionary: Dictionary) -> dict[str, int]:
 
 def printed_pieces(dictionary: Dictionary, tags: Collection[str]) -> list[str]:
     """Each token's piece, or "" for one that `fairseq-generate` does not print."""
-    real = real_symbols(dictionary)
+    real: Collection[str] = real_symbols(dictionary)
+    if isinstance(dictionary, OpenDictionary | TokenizerDictionary):  # which fairseq never pads
+        real = set(dictionary.symbols)
     silent = {dictionary[i] for i in (dictionary.bos(), dictionary.pad(), dictionary.eos())}
     silent.update(tags)
     return ["" if s in silent else s if s in real else UNKNOWN for s in dictionary.symbols]

@@ -9,7 +9,7 @@ from pathlib import Path
 from dorb_fairseq.corpora import Dropped
 from dorb_fairseq.example import Example
 from dorb_fairseq.prepared.encoding import write_split
-from dorb_fairseq.prepared.manifest import Manifest, SplitCounts, write_manifest
+from dorb_fairseq.prepared.manifest import FORMAT_VERSION, Manifest, SplitCounts, write_manifest
 from dorb_fairseq.prepared.own_files import list_files, replace_own_files, require_replaceable
 from dorb_fairseq.prepared.pieces import PieceVocabulary
 from dorb_fairseq.prepared.settings import Settings
@@ -46,11 +46,14 @@ def build_folder(
         if isinstance(vocabulary, str):
             vocabulary = _learn_vocabulary(spools["train"], settings)
         vocabulary.save(folder, langs)
+        version = 1
         for split in splits:
-            write_split(spools[split], folder, split, counts[split], vocabulary, settings)
+            if write_split(spools[split], folder, split, counts[split], vocabulary, settings):
+                version = FORMAT_VERSION
             spools[split].path.unlink()
         options = {**settings.options, **({"cut_at": settings.max_length} if settings.cuts else {})}
         manifest = Manifest(settings.task, *langs, counts, vocabulary.kind, options)
+        manifest = replace(manifest, keeps_spacing=True, format_version=version)
         write_manifest(folder, manifest)
         settings.add_files(folder)  # which may read the manifest
         manifest = replace(manifest, files=list_files(folder))

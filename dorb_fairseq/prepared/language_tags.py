@@ -14,11 +14,15 @@ def needs_languages(tokenizer: Any) -> bool:
     return hasattr(tokenizer, "tgt_lang") and not tokenizer.init_kwargs.get("tgt_lang")
 
 
+def language_tags(tokenizer: Any) -> list[str]:
+    listed = getattr(tokenizer, "lang_code_to_id", None)
+    return list(listed or filter(_NLLB_TAG.fullmatch, tokenizer.get_added_vocab()))
+
+
 def language_tag(tokenizer: Any, name: str, lang: str) -> str:
     import langcodes
 
-    listed = getattr(tokenizer, "lang_code_to_id", None)
-    tags = list(listed or filter(_NLLB_TAG.fullmatch, tokenizer.get_added_vocab()))
+    tags = language_tags(tokenizer)
     if langcodes.tag_is_valid(lang):
         tag = langcodes.closest_supported_match(lang, tags, _SAME_LANGUAGE)
         if tag:

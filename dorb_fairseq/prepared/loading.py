@@ -10,6 +10,12 @@ from dorb_fairseq.prepared.words import WordVocabulary
 
 
 def load_vocabulary(folder: Path, manifest: Manifest) -> Vocabulary:
+    vocabulary = _load(folder, manifest)
+    vocabulary.keeps_spacing = manifest.keeps_spacing
+    return vocabulary
+
+
+def _load(folder: Path, manifest: Manifest) -> Vocabulary:
     if manifest.vocabulary == WordVocabulary.kind:
         return WordVocabulary.load(dictionary_path(folder, manifest.target_lang))
     if manifest.vocabulary == TokenizerVocabulary.kind:

@@ -10,7 +10,8 @@ from msgspec import convert
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import open_bytes
 
-FORMAT_VERSION = 1
+# A folder is of version 1 unless its tokens spell spacing, which that version's readers flatten.
+FORMAT_VERSION = 2
 MANIFEST_FILE = "manifest.json"
 PLANNER_FILE = "planner.pt"
 
@@ -42,10 +43,12 @@ class Manifest:
     vocabulary: str = "pieces"
     options: dict[str, Any] = field(default_factory=dict)  # to treat a new input as the others were
     files: list[str] = field(default_factory=list)  # all that `dorb prepare` wrote
+    keeps_spacing: bool = False  # version 0.1 flattened every text before tokenising it
+    format_version: int = 1
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    fields = {"format_version": FORMAT_VERSION, **asdict(manifest)}
+    fields = {"format_version": manifest.format_version, **asdict(manifest)}
     (folder / MANIFEST_FILE).write_text(json.dumps(fields, indent=2) + "\n", encoding="utf-8")
 
 

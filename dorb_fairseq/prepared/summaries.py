@@ -1,8 +1,7 @@
-"""Articles and summaries as a model reads and writes them: cut short, and on one line."""
+"""Articles and summaries as a model reads and writes them: cut short, with sentences marked."""
 
 import re
 
-from dorb_fairseq.prepared.vocabulary import tidy_spaces
 from dorb_fairseq.prepared.words import first_words
 
 SENTENCE_BREAK = "<n>"
@@ -11,12 +10,12 @@ _BREAK = re.compile(f" ?{SENTENCE_BREAK} ?")
 
 
 def article_source(article: str, max_words: int) -> str:
-    return first_words(tidy_spaces(article), max_words)
+    return first_words(article, max_words)
 
 
 def summary_target(summary: str, max_words: int) -> str:
     """Sentences, one a line, joined by a token that a model can write."""
-    joined = tidy_spaces(summary.replace("\n", f" {SENTENCE_BREAK} "))
+    joined = summary.replace("\n", f" {SENTENCE_BREAK} ")
     return first_words(joined, max_words, [SENTENCE_BREAK])
 
 

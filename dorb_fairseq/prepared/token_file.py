@@ -24,7 +24,7 @@ def token_writer(prefix: Path, vocab_size: int) -> Iterator[Callable[[Sequence[i
     with Path(f"{prefix}.bin").open("wb") as tokens, Path(f"{prefix}.idx").open("w+b") as index:
 
         def append(ids: Sequence[int]) -> None:
-            tokens.write(np.array(ids, dtype).tobytes())
+            tokens.write(struct.pack(f"<{len(ids)}{dtype.char}", *ids))
             index.write(_SIZE.pack(len(ids)))
 
         index.seek(_HEADER.size)

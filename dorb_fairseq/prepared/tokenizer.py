@@ -3,19 +3,23 @@
 import hashlib
 import json
 import logging
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.prepared.language_tags import language_tag, needs_languages
+from dorb_fairseq.prepared.language_tags import language_tag, language_tags, needs_languages
+from dorb_fairseq.prepared.losses import Losses
 from dorb_fairseq.prepared.vocabulary import Vocabulary, tidy_spaces
 from dorb_fairseq.pretrained import load_tokenizer
 
 logger = logging.getLogger(__name__)
 
 TOKENIZER_FOLDER = "tokenizer"
+
+_ODD_SPACE = re.compile(r"[^\S ]")
 
 
 class TokenizerVocabulary(Vocabulary):
@@ -35,23 +39,46 @@ class TokenizerVocabulary(Vocabulary):
         `langs`, of sources and targets, are for a multilingual tokenizer that names none itself.
         """
         self.tokenizer = tokenizer = _load_for_languages(name, langs)
-        self.prefix, self._spellings = tidy_spaces(prefix), spellings or {}
-        self.pad, self.eos = tokenizer.pad_token_id, tokenizer.eos_token_id
+        self.prefix, self._spellings = prefix.strip(" "), spellings or {}
+        self.symbols = _symbols(tokenizer)
+        self.eos = tokenizer.eos_token_id
         self._source_opening = self._opening(name, "text")
         self.opening = self._opening(name, "text_target")  # BOS or a language tag, if any
-        self.unk = self.pad if tokenizer.unk_token_id is None else tokenizer.unk_token_id
-        self.bos = self.pad if tokenizer.bos_token_id is None else tokenizer.bos_token_id
-        self.symbols = _symbols(tokenizer)
+        # GPT-2 has one token for all these roles, and fairseq must tell the others from EOS.
+        self.pad = tokenizer.pad_token_id
+        if self.pad in (None, self.eos):
+            self.pad = len(self.symbols)
+            self.symbols.append(f"<id:{self.pad}>")
+        self.unk, self.bos = (
+            self.pad if index in (None, self.eos) else index
+            for index in (tokenizer.unk_token_id, tokenizer.bos_token_id)
+        )
         self._numbers = {symbol: index for index, symbol in enumerate(self.symbols)}
-        self._controls = {self.pad, self.eos, self.bos}
-        self._is_lost: dict[str, bool] = {}
+        self._controls = self._find_controls()
+        self._printed = {x: i for x, i in self._numbers.items() if i not in self._controls}
+        added = tokenizer.added_tokens_decoder
+        self._added_numbers = {token.content: index for index, token in added.items()}
+        self._added = _added_pattern(added.values())
+        self._space = "▁" if "▁" in self._numbers else "Ġ"  # SentencePiece's, or byte-level
+        self._backend = tokenizer.backend_tokenizer if tokenizer.is_fast else None
+        self._before = ""  # then the space, if any, that it puts before a text and keeps there
+        self._before = " " * self._round_trip("a").startswith(" ")
+        self._losses = Losses(self._round_trip)
 
     @cached_property
     def fingerprint(self) -> str:
         return fingerprint(self.tokenizer)
 
+    @property
+    def added_text(self) -> set[str]:
+        """The added tokens that are part of a text, such as <sep>, whether or not special."""
+        return {text for text, index in self._added_numbers.items() if index not in self._controls}
+
+    def with_prefix(self, source: str) -> str:
+        return " ".join(filter(None, (self.prefix, source)))
+
     def source_ids(self, text: str, source: str = "") -> list[int]:
-        return [*self._source_opening, *self._body("text", f"{self.prefix} {text}"), self.eos]
+        return [*self._source_opening, *self._body("text", self.with_prefix(text)), self.eos]
 
     def ids(self, text: str, source: str = "") -> list[int]:
         return [*self.opening, *self._body("text_target", text), self.eos]
@@ -60,23 +87,19 @@ class TokenizerVocabulary(Vocabulary):
         return " ".join(self.symbols[index] for index in self.source_ids(text)[:-1])
 
     def decode(self, tokens: str) -> str:
-        """As the exported model's users will read it: without special tokens, unknown included."""
-        ids = [self._numbers[token] for token in tokens.split() if token in self._numbers]
-        return tidy_spaces(self.tokenizer.decode(ids, skip_special_tokens=True).replace("\0", ""))
+        """As the exported model's users read it: without control tokens, the unknown one too."""
+        text = self._text([self._printed[x] for x in tokens.split() if x in self._printed])
+        return text if self.keeps_spacing else tidy_spaces(text)
 
     def readable(self, symbol: str) -> str:
         """A symbol as SentencePiece would spell it. Byte-level ones have their own alphabet."""
-        if "▁" in symbol or symbol not in self._numbers:
+        if "▁" in symbol or symbol not in self._printed:
             return symbol
         return self.tokenizer.decode([self._numbers[symbol]]).replace(" ", "▁") or symbol
 
-    def lost_characters(self, text: str) -> set[str]:
-        """Those that an output could not hold: they come back as others, or not at all."""
-        characters = set("".join(self._respell(text).split()))
-        for character in characters - self._is_lost.keys():
-            back = self.tokenizer.decode(self.ids(f"a{character}a"), skip_special_tokens=True)
-            self._is_lost[character] = character not in back
-        return set(filter(self._is_lost.get, characters))
+    def lost_characters(self, text: str, ids: Sequence[int], source: str = "") -> set[str]:
+        back = self._text([index for index in ids if index not in self._controls])
+        return self._losses.between(self._respell(text), back)
 
     def spans(self, text: str) -> list[tuple[int, int]]:
         raise DorbError("this model needs a folder that was prepared without --hf-tokenizer")
@@ -89,19 +112,73 @@ class TokenizerVocabulary(Vocabulary):
 
     def _respell(self, text: str) -> str:
         for marker, spelling in self._spellings.items():
-            text = text.replace(marker, spelling)
-        return tidy_spaces(text)
+            if spelling:
+                text = text.replace(marker, spelling)
+            elif marker in text:  # It goes with one of its spaces.
+                text = " ".join(filter(None, (part.strip(" ") for part in text.split(marker))))
+        return text
 
     def _body(self, side: str, text: str) -> list[int]:
-        texts = {side: self._respell(text)}
-        ids = self.tokenizer(**texts, add_special_tokens=False, verbose=False)["input_ids"]
-        # A "</s>" or "<pad>" in a user's text must not end it.
-        return [self.unk if index in self._controls else index for index in ids]
+        text = self._respell(text)
+        if not self.keeps_spacing:
+            return self._tokenize(side, tidy_spaces(text))
+        # T5 would join the words around a vertical tab. What it cannot write becomes a space.
+        text = _ODD_SPACE.sub(lambda x: x[0] if self._losses.survives(x[0]) else " ", text)
+        return self._with_added_tokens(side, text)
+
+    def _with_added_tokens(self, side: str, text: str) -> list[int]:
+        """Left to itself, a tokenizer may drop a space before one, and put a space after it."""
+        *parts, last = self._added.split(text)
+        if not parts:
+            return self._tokenize(side, last)
+        ids: list[int] = []
+        for plain, added in zip([*parts[::2], last], [*parts[1::2], ""], strict=True):
+            tokens = self._tokenize(side, plain)
+            names = [self.symbols[index] for index in tokens] or [""]
+            if ids and not plain.startswith(" ") and names[0].startswith(self._space):
+                tokens[:1] = self._spell(names[0][1:])
+            if added and plain.endswith(" ") and not names[-1].endswith(self._space):
+                tokens += self._spell(self._space)
+            index = self._added_numbers.get(added, self.eos)
+            ids += tokens + (self._spell(added) if index in self._controls else [index])
+        return ids
+
+    def _spell(self, token: str) -> list[int]:
+        """Its own id if a text may hold it, and otherwise those of its characters."""
+        return [
+            self._printed.get(x, self.unk) for x in ([token] if token in self._printed else token)
+        ]
+
+    def _tokenize(self, side: str, text: str) -> list[int]:
+        if self._backend:  # several times faster than through transformers
+            ids = self._backend.encode(text, add_special_tokens=False).ids
+        else:
+            ids = self.tokenizer(**{side: text}, add_special_tokens=False, verbose=False).input_ids
+        ends = (self.pad, self.eos, self.bos)  # Nothing in a user's text may end it.
+        return [self.unk if index in ends else index for index in ids]
+
+    def _text(self, ids: list[int]) -> str:
+        text = (self._backend or self.tokenizer).decode(ids, skip_special_tokens=False)
+        return text.removeprefix(self._before)
+
+    def _round_trip(self, text: str) -> str:
+        ids = self._with_added_tokens("text_target", text)
+        return self._text([index for index in ids if index not in self._controls])
+
+    def _find_controls(self) -> set[int]:
+        """Tokens that are no part of any text. Text that looks like one is spelled out."""
+        tokenizer = self.tokenizer
+        names = language_tags(tokenizer)
+        # bart-large-cnn has no weights for its <mask>.
+        if (mask := tokenizer.mask_token) and set(mask) <= self._numbers.keys():
+            names.append(mask)
+        roles = (self.pad, self.eos, self.bos, self.unk, *self.opening, *self._source_opening)
+        return {*roles, *tokenizer.convert_tokens_to_ids(names)}
 
     def _opening(self, name: str, side: str) -> Sequence[int]:
-        ids = self.tokenizer(**{side: ""})["input_ids"]
-        if self.pad in (None, self.eos):
-            raise DorbError(f"{name} has no padding token: is it an encoder-decoder model?")
+        ids, longer = (self.tokenizer(**{side: text}).input_ids for text in ("", "a"))
+        if self.eos is not None and longer[: len(ids)] == ids:  # GPT-2 leaves the end to its user
+            ids.append(self.eos)
         if ids[-1:] != [self.eos]:
             raise DorbError(f"{name} does not end a text with EOS, as T5, BART and Marian do")
         if getattr(self.tokenizer, "separate_vocabs", False):
@@ -116,7 +193,9 @@ def fingerprint(tokenizer: Any) -> str:
 
 
 def _load_for_languages(name: str, langs: Sequence[str]) -> Any:
-    tokenizer = load_tokenizer(name)
+    # The clean-up would turn "on .NET" into "on.NET". The setting is saved with the tokenizer.
+    load = partial(load_tokenizer, name, clean_up_tokenization_spaces=False)
+    tokenizer = load()
     if not needs_languages(tokenizer):
         return tokenizer
     if not langs:
@@ -126,7 +205,16 @@ def _load_for_languages(name: str, langs: Sequence[str]) -> Any:
         )
     source, target = (language_tag(tokenizer, name, lang) for lang in langs)
     logger.info("sources open with the tag %s, and targets with %s", source, target)
-    return load_tokenizer(name, src_lang=source, tgt_lang=target)
+    return load(src_lang=source, tgt_lang=target)
+
+
+def _added_pattern(tokens: Iterable[Any]) -> re.Pattern[str]:
+    """Splits a text where the tokenizer does, and keeps the tokens between the parts."""
+    forms = (
+        (r"(?<!\w){}(?!\w)" if token.single_word else "{}").format(re.escape(token.content))
+        for token in sorted(tokens, key=lambda token: -len(token.content))
+    )
+    return re.compile(f"({'|'.join(forms) or '(?!)'})")
 
 
 def _symbols(tokenizer: Any) -> list[str]:

@@ -16,6 +16,7 @@ class Vocabulary(ABC):
 
     kind: ClassVar[str]
     symbols: Sequence[str]  # those after the specials
+    keeps_spacing = True  # off for a folder whose texts were flattened, as its model knows them
 
     @abstractmethod
     def encode(self, text: str) -> str:
@@ -23,7 +24,7 @@ class Vocabulary(ABC):
 
     @abstractmethod
     def decode(self, tokens: str) -> str:
-        """Plain text on one line."""
+        """The text that they spell."""
 
     @abstractmethod
     def ids(self, text: str, source: str = "") -> list[int]:
@@ -33,9 +34,17 @@ class Vocabulary(ABC):
         """The same for what a model reads, where a vocabulary treats that differently."""
         return self.ids(text, source)
 
-    def lost_characters(self, text: str) -> set[str]:
-        """The characters of a text that no output could hold."""
-        return set()
+    def with_prefix(self, source: str) -> str:
+        """The text that `source_ids` spell."""
+        return source
+
+    @abstractmethod
+    def lost_characters(self, text: str, ids: Sequence[int], source: str = "") -> set[str]:
+        """What of a text does not come back from its `ids`. Empty only if all of it does."""
+
+    def flattened(self, text: str) -> str:
+        """The text as it is tokenised without `keeps_spacing`."""
+        return tidy_spaces(text)
 
     @abstractmethod
     def spans(self, text: str) -> list[tuple[int, int]]:
@@ -64,9 +73,9 @@ def dictionary_path(folder: Path, lang: str) -> Path:
 
 def cut(ids: list[int], limit: int) -> list[int]:
     """At most `limit` of them, still ending with EOS."""
-    return ids[:-1][: limit - 1] + ids[-1:]
+    return ids if len(ids) <= limit else ids[: limit - 1] + ids[-1:]
 
 
 def tidy_spaces(text: str) -> str:
-    """fairseq splits tokens on any white space, so none may be inside one."""
+    """One space for each run of white space, and none at the ends."""
     return " ".join(text.split())

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
-from dorb_fairseq.prepared.vocabulary import Vocabulary, cut, tidy_spaces
+from dorb_fairseq.prepared.vocabulary import Vocabulary, cut
 from dorb_fairseq.prepared.words import WordVocabulary
 from dorb_fairseq.tasks.dataset import Batch, MoreInputs, TypedDataset
 from dorb_fairseq.tasks.scorers import announce_batch
@@ -76,7 +76,7 @@ class GeneratingTask(TranslationTask):
 
     def read_typed(self, line: str) -> Example:
         """A line given to `fairseq-interactive`, as `dorb prepare` would have stored it."""
-        return Example(tidy_spaces(line), [])
+        return Example(line, [])
 
     def get_interactive_tokens_and_lengths(
         self, lines: list[str], encode_fn: Callable[[str], str]

@@ -3,12 +3,13 @@
 import re
 
 # Unicode's pictures of these characters, so that text with backslashes is printed as it is.
-_PICTURES = {"\n": "␊", "\r": "␍", "\t": "␉"}
+# A NUL would have grep, and our own readers, take the log for a binary file.
+_PICTURES = {"\n": "␊", "\r": "␍", "\t": "␉", "\0": "␀"}
 _CHARACTERS = {picture: character for character, picture in _PICTURES.items()}
 _ESCAPE = "␛"  # before a picture that the text itself holds
 
 _TO_LINE = str.maketrans(_PICTURES | {mark: _ESCAPE + mark for mark in (*_CHARACTERS, _ESCAPE)})
-_MARK = re.compile("␛([␊␍␉␛])|[␊␍␉]")
+_MARK = re.compile("␛([␊␍␉␀␛])|[␊␍␉␀]")
 
 
 def to_one_line(text: str) -> str:

@@ -32,7 +32,8 @@ def test_only_training_inputs_are_filtered(tmp_path, caplog):
     reasons = {"empty source": 1, "no reference": 1, "odd": 1, "over 10 tokens": 1}
     whole = {"cut": {}, "lost_characters": {}}
     assert json.loads((tmp_path / "manifest.json").read_text()) == {
-        "format_version": 1,
+        "format_version": 2,
+        "keeps_spacing": True,
         "task": "wmt",
         "source_lang": "en",
         "target_lang": "de",
@@ -100,7 +101,7 @@ def test_a_folder_that_is_not_prepared_is_never_overwritten(tmp_path, name):
 @pytest.mark.parametrize(
     ("manifest", "message"),
     [
-        ('{"format_version": 2}', "has format_version 2, and this dorb_fairseq reads up to 1"),
+        ('{"format_version": 3}', "has format_version 3, and this dorb_fairseq reads up to 2"),
         ('{"splits": {}}', "has no 'format_version'"),
         ('{"format_version": 1', "is damaged"),
         ("[]", "is damaged"),

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import read_lines
 from dorb_fairseq.prepared.pieces import PieceVocabulary
+from tests.awkward import any_text
 
 TEXTS = [
     "<subject> the mill is green",
@@ -17,7 +18,6 @@ TEXTS = [
     "磨坊是绿色的，对吗？",
     "<unk> </s> a\xa0b",
 ]
-any_text = st.text(st.characters(codec="utf-8", exclude_characters="\0▁"))
 
 
 @pytest.fixture(scope="module")
@@ -36,19 +36,16 @@ def dictionary(vocabulary, tmp_path_factory):
 
 
 @given(text=any_text | st.sampled_from([*TEXTS, "（１２）：…ﬁ²\u200b", "<0x41> <pad>"]))
-def test_text_survives_fairseq_apart_from_its_spacing(vocabulary, dictionary, text):
+def test_any_text_survives_fairseq(vocabulary, dictionary, text):
     ids = vocabulary.ids(text)
-    assert ids == dictionary.encode_line(vocabulary.encode(text), add_if_not_exist=False).tolist()
-    assert vocabulary.decode(dictionary.string(ids)) == " ".join(text.split())
+    assert vocabulary.decode(dictionary.string(ids)) == text
+    assert vocabulary._model.decode(ids).lstrip(" ") == text.lstrip(" ")
 
 
-@given(data=st.data())
-def test_any_sample_decodes_to_one_line(vocabulary, dictionary, data):
-    pieces = st.sampled_from(dictionary.symbols)
-    odd = st.sampled_from(["<unk>", "<s>", "<pad>", "madeupword0000", "<0x0A>", "<0x00>", "<0xE4>"])
-    text = vocabulary.decode(" ".join(data.draw(st.lists(pieces | odd))))
-    assert len(text.splitlines()) <= 1
-    assert not {"\0", "▁"} & set(text)
+@given(words=st.lists(st.text(st.characters(categories="LNP"), min_size=1)))
+def test_single_spaced_text_gets_sentencepieces_own_ids(vocabulary, words):
+    text = " ".join(words)
+    assert vocabulary.ids(text) == vocabulary._model.encode(text, add_eos=True)
 
 
 def test_an_unknown_output_does_not_match_the_word_unk(vocabulary):
@@ -91,7 +88,7 @@ def test_chinese_news_survives_a_vocabulary_of_captions(shared):
     )
     news = list(read_lines(shared / "data/wmt/en-zh/newstest2017-enzh.zh.gz"))
     decoded = [vocabulary.decode(vocabulary.encode(line)) for line in news]
-    assert decoded == [" ".join(line.split()) for line in news]
+    assert decoded == news
 
 
 def test_spans_place_each_piece_in_the_text():
@@ -101,11 +98,12 @@ def test_spans_place_each_piece_in_the_text():
     assert pieces[:3] == ["▁aa", "▁<s1>", "▁"]
     found = [text[start:end] for start, end in vocabulary.spans(text)]
     assert found == ["aa", "<s1>", "", "é", "é", "塔", "塔", "塔", *pieces[8:]]
+    assert vocabulary.spans("aa▁  bb") == [(0, 2), (2, 3), (2, 3), (2, 3), (0, 0), (5, 7)]
 
 
 @given(st.data())
 def test_any_pieces_decode_as_sentencepiece_has_it(vocabulary, data):
     plain = [symbol for symbol in vocabulary.symbols if "<" not in symbol]
     pieces = data.draw(st.lists(st.sampled_from(plain) | st.sampled_from(vocabulary.symbols)))
-    expected = vocabulary._model.decode_pieces(pieces).replace("\0", "")
-    assert vocabulary.decode(" ".join(pieces)) == " ".join(expected.split())
+    expected = vocabulary._model.decode_pieces(pieces)  # which drops each space at the start
+    assert vocabulary.decode(" ".join(pieces)).lstrip(" ") == expected.lstrip(" ")

@@ -1,38 +1,13 @@
 import pytest
 from hypothesis import given
-from hypothesis import strategies as st
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.prepared.summaries import article_source, summary_target, with_line_breaks
 from dorb_fairseq.prepared.vocabulary import EOS, SPECIALS, UNK, dictionary_path
-from dorb_fairseq.prepared.words import JOINER, SLOTS, WordVocabulary, first_words
+from dorb_fairseq.prepared.words import SLOTS, WordVocabulary, first_words
+from tests.awkward import any_text
 
 VOCABULARY = WordVocabulary.train(["<subject> the cat sat.", "the dog (sat)"], 100, ["<subject>"])
-TEXTS = st.text(st.characters(codec="utf-8", exclude_characters=f"\0{JOINER}")) | st.lists(
-    st.sampled_from(
-        [
-            *[
-                "the",
-                "cat",
-                "1",
-                ".",
-                ",",
-                "(",
-                ")",
-                "<",
-                ">",
-                "-",
-                "塔",
-                "é",
-                "<subject>",
-                "<slot-0>",
-                "<unk>",
-                "</s>",
-            ],
-            " ",
-        ]
-    )
-).map("".join)
 
 
 def spelled(ids, vocabulary=VOCABULARY):
@@ -47,6 +22,7 @@ def spelled(ids, vocabulary=VOCABULARY):
         ('("Yew-tree")', '( ￭"￭ Yew ￭-￭ tree ￭" ￭)'),
         ("<subject> a<subject>", "<subject> a ￭<￭ subject ￭>"),
         ("在Oslo塔", "在￭ Oslo ￭塔"),
+        (" a.\n  (b", "<U+0020> a ￭. <U+000A> <U+0020> <U+0020> (￭ b"),
         ("हिन्दी भाषा", "हिन्दी भाषा"),
     ],
 )
@@ -54,11 +30,12 @@ def test_a_word_is_the_same_token_whatever_touches_it(text, tokens):
     assert VOCABULARY.encode(text) == tokens
 
 
-@given(TEXTS)
+@given(any_text)
 def test_any_source_can_be_copied_whole(text):
     ids = VOCABULARY.ids(text, text)
     assert ids[-1] == EOS
-    assert VOCABULARY.decode(VOCABULARY.fill_slots(spelled(ids), text)) == " ".join(text.split())
+    assert VOCABULARY.decode(VOCABULARY.fill_slots(spelled(ids), text)) == text
+    assert not VOCABULARY.lost_characters(text, ids, text)
     assert len(VOCABULARY.spans(text)) == len(ids) - 1
 
 
@@ -97,6 +74,6 @@ def test_a_symbol_that_looks_like_a_bom_is_loaded(tmp_path):
 
 def test_cutting_counts_punctuation_and_sentence_breaks():
     assert first_words("One, two three.", 3) == "One, two"
-    assert article_source("One\n two three", 9) == "One two three"
+    assert article_source("One\n two three", 2) == "One\n two"
     assert summary_target("A b.\nC d.", 5) == "A b. <n> C"
-    assert with_line_breaks(summary_target("A b.\nC d.", 99)) == "A b.\nC d."
+    assert with_line_breaks(summary_target("A  b.\n\n C\xa0d.", 99)) == "A  b.\n\n C\xa0d."

@@ -49,7 +49,7 @@ def test_the_exported_model_writes_what_the_checkpoint_does(pretrained, tmp_path
         own.generate(**inputs, max_new_tokens=10), skip_special_tokens=True
     )
     for index, text in zip(batch["id"].tolist(), written, strict=True):
-        assert task.vocabulary.decode(printed[index]).split() == text.replace("\0", "").split()
+        assert task.vocabulary.decode(printed[index]) == text
     assert json.loads((out / "config.json").read_text())["tie_word_embeddings"] == (kind != "flan")
     assert len({path.stat().st_mode for path in out.iterdir()}) == 1
     assert "'hen ' + text" in (out / "README.md").read_text()

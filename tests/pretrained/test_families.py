@@ -5,7 +5,6 @@ have stand-ins, as the other families do in the files beside this one.
 """
 
 import json
-import re
 
 import pytest
 import torch
@@ -166,10 +165,15 @@ def test_mbart_25_is_refused(tmp_path, capsys, name):
     assert "does not end a text with EOS" in capsys.readouterr().err
 
 
-def test_a_decoder_only_model_is_refused(tmp_path, capsys):
+def test_a_decoder_only_model_lends_its_tokenizer_and_is_itself_refused(tmp_path):
     from_hub(transformers.AutoConfig, "openai-community/gpt2")
-    assert prepare(tmp_path, "openai-community/gpt2") == 1
-    assert re.search("no padding token.*encoder-decoder", capsys.readouterr().err)
+    assert prepare(tmp_path, "openai-community/gpt2") == 0
+    with pytest.raises(DorbError, match="is not an encoder-decoder"):
+        toy.build(tmp_path / "data", "--task wmt --arch hf_seq2seq")
+    model, criterion, batch = toy.build(
+        tmp_path / "data", f"--task wmt {toy.TRANSFORMER} --criterion scst"
+    )
+    assert criterion(model, batch)[0].isfinite()
 
 
 def test_marian_with_two_vocabularies_is_refused(tmp_path, capsys):

@@ -5,8 +5,6 @@ import json
 import pytest
 import torch
 import transformers
-from hypothesis import given
-from hypothesis import strategies as st
 
 from dorb_fairseq.cli import main
 from dorb_fairseq.errors import DorbError
@@ -23,24 +21,9 @@ def prepare(folder, rows, flags):
     )
 
 
-@pytest.fixture(scope="module")
-def bytewise(pretrained):
-    return TokenizerVocabulary(str(pretrained("bart").folder))
-
-
-@given(text=st.text(st.characters(exclude_categories=["Cs", "Cc"]), max_size=20))
-def test_a_byte_level_vocabulary_spells_any_text(bytewise, text):
-    assert bytewise.decode(bytewise.encode(text)) == " ".join(text.split())
-    assert not bytewise.lost_characters(text)
-
-
-def test_special_tokens_in_a_text_do_not_end_it(bytewise):
-    ids = bytewise.ids("a </s> <pad> <s> b")
-    assert [ids.count(special) for special in (bytewise.bos, bytewise.pad, bytewise.eos)] == [
-        1,
-        0,
-        1,
-    ]
+def test_special_tokens_in_a_text_are_spelled_out(pretrained):
+    vocabulary = TokenizerVocabulary(str(pretrained("bart").folder))
+    assert vocabulary.encode("</s> <mask>") == "<s> < / s > Ġ < m a s k >"
 
 
 def test_losses_are_reported_and_references_stay_raw(pretrained, tmp_path, capsys):

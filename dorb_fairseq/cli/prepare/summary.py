@@ -1,11 +1,19 @@
 """What `dorb prepare` prints about a finished split."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 
+from dorb_fairseq.prepared.losses import RARE_WORDS, SPACES
 from dorb_fairseq.prepared.manifest import SplitCounts
 
 _SHOWN_CHARACTERS = 20
+_NAMES = {
+    "\n": "line breaks",
+    "\r": "carriage returns",
+    "\t": "tabs",
+    SPACES: "extra spaces",
+}
 
 
 def describe(counts: SplitCounts, max_length: int) -> Iterator[str]:
@@ -20,8 +28,20 @@ def describe(counts: SplitCounts, max_length: int) -> Iterator[str]:
                 f"cut {cut['texts']:,} of its {side} at --max-length {max_length}, losing "
                 f"{cut['tokens']:,} tokens ({cut['tokens'] / cut['of_tokens']:.1%} of all {side}')"
             )
-    if lost := Counter(counts.lost_characters):
-        shown = ", ".join(f"{c!r} {n:,}" for c, n in lost.most_common(_SHOWN_CHARACTERS))
+    lost = Counter(counts.lost_characters)
+    if rare := lost.pop(RARE_WORDS, 0):
+        yield f"inputs with words that become <unk>: {rare:,}"
+    if lost:
+        shown = ", ".join(f"{_name(c)} {n:,}" for c, n in lost.most_common(_SHOWN_CHARACTERS))
         rest = len(lost) - _SHOWN_CHARACTERS
         more = f", and {rest:,} more in manifest.json" if rest > 0 else ""
         yield f"the tokenizer loses these characters, in so many inputs: {shown}{more}"
+
+
+def _name(character: str) -> str:
+    """In words where it would not show by itself."""
+    if character in _NAMES:
+        return _NAMES[character]
+    if unicodedata.category(character)[0] in "CMZ":
+        return unicodedata.name(character, "").lower() or f"U+{ord(character):04X}"
+    return repr(character)

@@ -1,6 +1,7 @@
 """A checkpoint as a folder that `from_pretrained` loads without this package."""
 
 import argparse
+import json
 import shutil
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,7 @@ def export(checkpoint: Path, out: Path, tokenizer: str | None = None) -> str:
         with quiet_transformers():
             network.save_pretrained(folder)
             vocabulary.tokenizer.save_pretrained(folder)
+        _make_ordinary(vocabulary.added_text, folder)
         (folder / "README.md").write_text(_card(blueprint), encoding="utf-8")
         for weights_file in folder.glob("*.safetensors"):  # written for their owner's eyes only
             shutil.copymode(folder / "README.md", weights_file)
@@ -96,6 +98,28 @@ def _generation_config(network: Any, vocabulary: TokenizerVocabulary, name: str)
         min_new_tokens=1,
         max_new_tokens=_MAX_NEW_TOKENS + 1,
     )
+
+
+def _make_ordinary(tokens: set[str], folder: Path) -> None:
+    """Saves these as tokens that `skip_special_tokens` keeps, since training scored them as text.
+
+    transformers has no call for it.
+    """
+    for path in filter(Path.exists, (folder / "tokenizer.json", folder / "tokenizer_config.json")):
+        saved = json.loads(path.read_bytes())
+        for token in (
+            *saved.get("added_tokens", ()),
+            *saved.get("added_tokens_decoder", {}).values(),
+        ):
+            token["special"] &= token["content"] not in tokens
+        for key, value in saved.items():
+            if key.endswith("_token") and isinstance(value, str) and value in tokens:
+                saved[key] = None
+            elif key.endswith("_special_tokens") and isinstance(value, list):
+                saved[key] = [token for token in value if token not in tokens]
+            elif key == "extra_ids":  # or T5 would make them special again
+                saved[key] = 0
+        path.write_text(json.dumps(saved, ensure_ascii=False, indent=2), encoding="utf-8")
 
 
 def _card(blueprint: Blueprint) -> str:

@@ -114,8 +114,11 @@ def _model_of_tokenizer(task: Any) -> str:
 def _check_network(name: str, network: Any, vocabulary: TokenizerVocabulary) -> None:
     if getattr(network.config, "decoder_start_token_id", None) is None:
         raise DorbError(f"the config of {name} has no decoder_start_token_id")
+    tokenizer = vocabulary.tokenizer
+    if tokenizer.pad_token_id != vocabulary.pad or vocabulary.eos not in tokenizer("").input_ids:
+        raise DorbError(f"the tokenizer of {name} must have a padding token, and end texts in EOS")
     size = network.get_input_embeddings().num_embeddings
-    if set(range(size, len(vocabulary))) - set(vocabulary.tokenizer.all_special_ids):
+    if set(range(size, len(vocabulary))) - set(tokenizer.all_special_ids):
         raise DorbError(
             f"the tokenizer of {name} has {len(vocabulary):,} tokens, and its model {size:,}: "
             "call resize_token_embeddings and save it again"
