@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 ALL_ROWS = "all_rows"  # the key in `extras` for every row of a table that an input was made from
+TARGET_LANG = "target_lang"  # and for the language of its outputs, in data with several
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,12 @@ class Example:
     source: str
     references: Sequence[str]
     extras: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def lang(self) -> str | None:
+        """The language of its outputs, if it has one of its own."""
+        code = self.extras.get(TARGET_LANG)
+        return code if isinstance(code, str) and code.strip() else None
 
     @property
     def is_image(self) -> bool:

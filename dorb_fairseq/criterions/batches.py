@@ -1,17 +1,18 @@
 """Reads any task's batches: as a policy to sample from, and as text to reward."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
 import torch
-from fairseq.data.audio.speech_to_text_dataset import SpeechToTextDataset
 from torch import Tensor
 
 from dorb_fairseq.criterions import speech  # noqa: F401
 from dorb_fairseq.criterions.config import ScstConfig
 from dorb_fairseq.criterions.detokenizer import UNKNOWN, build_detokenizer, printed_pieces
+from dorb_fairseq.criterions.languages import Languages, Pair
+from dorb_fairseq.criterions.row_reader import RowReader
 from dorb_fairseq.criterions.spelling import Spelling
 from dorb_fairseq.decoding.policy import Policy
 from dorb_fairseq.decoding.rules import OutputRules
@@ -31,19 +32,20 @@ class BatchReader:
         if getattr(self._task_flags, "left_pad_target", False) in (True, "True"):
             logger.info("--left-pad-target is turned off: sampling pads targets on the right")
             self._task_flags.left_pad_target = False  # no data has been loaded yet
-        self.lang = cfg.reward_lang or getattr(self._task_flags, "target_lang", None) or "en"
+        self.languages = Languages(task, self._task_flags, cfg.reward_lang)
+        self.lang = self.languages.usual.target
         self.has_references: bool = getattr(task, "has_references", True)
         self._bpe = task.build_bpe(bpe_cfg)
         self._tokenizer = task.build_tokenizer(tokenizer_cfg)
         self.detokenize = build_detokenizer(self.dictionary, self._bpe, self._tokenizer, self.lang)
 
-        self._tags = tags = _language_tags(task)
+        tags = self.languages.tags
         controls = [self.dictionary.index(tag) for tag in tags if tag in self.dictionary]
         controls += getattr(task, "opening_tokens", ())
         self._controls = torch.tensor([self.dictionary.bos(), *controls])
         self._target_pieces = printed_pieces(self.dictionary, tags)
         self._spell = Spelling(self._target_pieces)
-        self._read = self.detokenize.for_tokens(self._target_pieces)
+        self._read = RowReader(self.detokenize, self._target_pieces)
         self._fill_slots = getattr(task, "fill_slots", lambda pieces, example: pieces)
         self._as_lines = getattr(task, "as_lines", str)
 
@@ -78,12 +80,13 @@ class BatchReader:
     def examples(self, batch: Batch) -> Sequence[Example]:
         """Our own tasks supply raw text and every reference. Stock data is decoded."""
         if "examples" in batch:
-            return batch["examples"]
-        references = self._references(batch["target"])
-        sources = [""] * len(references)
+            return self.languages.relabel(batch["examples"])
+        pairs = self.languages.of_rows(batch)
+        sources = [""] * len(pairs)
         if not _is_speech(batch):
-            sources = self._read_sources(batch["net_input"]["src_tokens"])
-        return [Example(x, [y]) for x, y in zip(sources, references, strict=True)]
+            tokens = batch["net_input"]["src_tokens"]
+            sources = self._read_sources(tokens, [pair.source for pair in pairs])
+        return self._decoded(sources, batch["target"], pairs)
 
     def pieces(self, tokens: Tensor) -> list[str]:
         """Rows of target tokens as space-separated pieces."""
@@ -92,7 +95,8 @@ class BatchReader:
     def texts(self, tokens: Tensor, examples: Sequence[Example]) -> list[str]:
         """Outputs as plain text, each with any words that it copied from its example's source."""
         if not hasattr(self._task, "fill_slots"):
-            return list(map(self._as_lines, self._read(tokens)))
+            languages = [example.lang or self.lang for example in examples]
+            return list(map(self._as_lines, self._read(tokens, languages)))
         rows = zip(self.pieces(tokens), examples, strict=True)
         return [self._as_lines(self.detokenize(self._fill_slots(*row))) for row in rows]
 
@@ -119,14 +123,16 @@ class BatchReader:
             ]
         return [*shown, "</s>"]
 
-    def references(self, split: str) -> Iterable[Sequence[str]]:
-        """Each input's references, streamed."""
+    def references(self, split: str) -> Iterable[Sequence[str] | Example]:
+        """Each input's references, streamed. One with a language of its own comes whole."""
         if hasattr(self._task, "references"):
-            return self._task.references(split)
+            inputs = self._task.references(split)
+            return (self.languages.relabel([x])[0] if isinstance(x, Example) else x for x in inputs)
         self._task.load_dataset(split)
         dataset = self._task.datasets.pop(split)  # some tasks cannot load a split that they hold
         items = (dataset.collater([dataset[index]]) for index in range(len(dataset)))
-        return (self._references(item["target"]) for item in items)
+        examples = (self._decoded([""], x["target"], self.languages.of_rows(x))[0] for x in items)
+        return (example if example.lang else example.references for example in examples)
 
     def _length_limits(self, batch: Batch) -> Tensor:
         """[B]. A task may set one limit, where a source's length tells nothing of the output's."""
@@ -137,25 +143,23 @@ class BatchReader:
             lengths = lengths.maximum(batch["net_input"]["src_lengths"])
         return (self._cfg.sample_max_len_a * lengths + self._cfg.sample_max_len_b).long()
 
-    def _references(self, tokens: Tensor) -> list[str]:
-        return [text.replace(UNKNOWN, UNKNOWN_IN_REFERENCE) for text in self._read(tokens)]
+    def _decoded(self, sources: list[str], targets: Tensor, pairs: list[Pair]) -> list[Example]:
+        languages = [pair.target for pair in pairs]
+        return [
+            Example(x, [y.replace(UNKNOWN, UNKNOWN_IN_REFERENCE)], self.languages.extras(lang))
+            for x, y, lang in zip(sources, self._read(targets, languages), languages, strict=True)
+        ]
 
     @cached_property
-    def _read_sources(self) -> Callable[[Tensor], list[str]]:
+    def _read_sources(self) -> RowReader:
         dictionary = self._task.source_dictionary
         if dictionary == self.dictionary:
             return self._read
-        lang = getattr(self._task_flags, "source_lang", None) or self.lang
+        lang = self.languages.usual.source
         detokenizer = build_detokenizer(dictionary, self._bpe, self._tokenizer, lang)
-        return detokenizer.for_tokens(printed_pieces(dictionary, self._tags))
+        return RowReader(detokenizer, printed_pieces(dictionary, self.languages.tags))
 
 
 def _is_speech(batch: Batch) -> bool:
     """Its sources are frames: they spell no text, and are far more than an output's tokens."""
     return batch["net_input"]["src_tokens"].is_floating_point()
-
-
-def _language_tags(task: Any) -> set[str]:
-    """As mBART, the multilingual tasks and the speech task spell them."""
-    tags = {form.format(lang) for lang in getattr(task, "langs", ()) for form in ("[{}]", "__{}__")}
-    return tags | set(filter(SpeechToTextDataset.is_lang_tag, task.target_dictionary.symbols))

@@ -31,7 +31,9 @@ class ScstConfig(LabelSmoothedCrossEntropyCriterionConfig):
     rewards: str = flag(
         "bleu", "comma-separated rewards, each NAME or FILE.py:function, then any :option=value"
     )
-    reward_lang: Optional[str] = flag(None, "language of the outputs; by default the task's")
+    reward_lang: Optional[str] = flag(
+        None, "language of the outputs, or NAME=CODE pairs; by default the task's, row by row"
+    )
     bleu_smoothing: SMOOTHINGS = flag("exp", "how BLEU rewards smooth one sentence's counts")
     bleu_reference_scale: float = flag(
         1.0, "BLEU rewards take a reference as this many times as long, against shrinking", 0.5, 2

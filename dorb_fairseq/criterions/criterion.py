@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from fairseq.criterions import FairseqCriterion, register_criterion
 from fairseq.models.nat import FairseqNATModel
+from fairseq.tasks.multilingual_translation import MultilingualTranslationTask
 from omegaconf import OmegaConf
 from torch import Tensor
 
@@ -32,6 +33,11 @@ class PolicyGradientCriterion(FairseqCriterion):
 
     def __init__(self, cfg: ScstConfig, task: Any) -> None:
         super().__init__(task)
+        if isinstance(task, MultilingualTranslationTask):
+            raise DorbError(
+                "this task has a model for each pair of languages, and RL trains one model: "
+                "use --task translation_multi_simple_epoch"
+            )
         if not getattr(task, "has_references", True):
             settings.do_without_references(cfg)
         check(cfg)

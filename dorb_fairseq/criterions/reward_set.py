@@ -34,6 +34,8 @@ class RewardSet:
             if not self.metrics:
                 raise DorbError("--bandit-metrics names no metric")
         for reward in self.by_name.values():
+            for lang in reader.languages.targets:  # so that one it cannot score stops the run now
+                reward.in_language(lang)
             if reward.needs_references and not reader.has_references:
                 raise DorbError(
                     f"reward {reward.name} needs references, and the data has none: choose "

@@ -16,10 +16,11 @@ from dorb_fairseq.criterions.update import Update
 from dorb_fairseq.criterions.validation import ValidationSubset
 from dorb_fairseq.decoding.probes import check_states
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.evaluation.checks import check_spaces
 from dorb_fairseq.evaluation.report.records import LOG_FILE
 from dorb_fairseq.evaluation.verdict import Verdict, format_scores
+from dorb_fairseq.evaluation.writing import check_writing
 from dorb_fairseq.rewards import Reward
+from dorb_fairseq.rewards.composing import is_composed
 from dorb_fairseq.schedules.curriculum import Curriculum
 
 logger = logging.getLogger(__name__)
@@ -42,8 +43,13 @@ class Run:
         self._update: Update = criterion.update
         self._rewards: list[Reward] = list(criterion.rewards.by_name.values())
         self._subset = ValidationSubset(trainer, self._cfg.bandit_valid_size)
-        examples = criterion.reader.examples(self._subset.showcase)
-        check_spaces(self._rewards, examples, "--reward-lang")
+        examples = self._subset.examples()
+        check_writing(self._rewards, examples, "--reward-lang", can_rename=True)
+        if not all(is_composed(text) for example in examples for text in example.references):
+            logger.info(
+                "some references are not in Unicode's form NFC: the scores of this run are those "
+                "that `dorb score` gives once outputs and references are"
+            )
         if self._cfg.advantage == "learned":
             check_states(trainer.get_model(), self._subset.showcase["net_input"])
         self._has_dashboard = any(getattr(trainer.cfg.common, flag) for flag in _DASHBOARDS)

@@ -18,7 +18,7 @@ from dorb_fairseq.criterions.reward_set import RewardSet
 from dorb_fairseq.decoding.beam import Beam
 from dorb_fairseq.decoding.modes import without_dropout
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.rewards import Reward
+from dorb_fairseq.rewards import Example, Reward
 
 _BATCH_TOKENS = 4096  # decoding keeps no graph, so this is small beside a training batch
 _SHOWCASE_SIZE = 5
@@ -70,10 +70,14 @@ class ValidationSubset:
         spread = subset[:: max(1, len(subset) // _SHOWCASE_SIZE)][:_SHOWCASE_SIZE]
         self.showcase = self._prepare(_collate(dataset, spread))  # short to long, for the report
 
+    def examples(self) -> list[Example]:
+        """Those of all processes, which call this together."""
+        own = [example for examples in self._examples for example in examples]
+        return [example for examples in ranks.gather(own) for example in examples]
+
     def fingerprint(self) -> str:
-        """Of the inputs and their references. All processes call this together."""
-        own = [(e.source, *e.references) for examples in self._examples for e in examples]
-        texts = sorted(text for texts in ranks.gather(own) for text in texts)
+        """Of the inputs, references and languages. All processes call this together."""
+        texts = sorted((e.source, *e.references, *filter(None, [e.lang])) for e in self.examples())
         return hashlib.sha256(json.dumps(texts).encode()).hexdigest()
 
     def measure(self) -> Measured:

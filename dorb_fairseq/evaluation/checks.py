@@ -2,15 +2,14 @@
 
 import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TypeVar
 
 import regex
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
-from dorb_fairseq.rewards import Reward
-from dorb_fairseq.text.scripts import UNSEGMENTED_CHARACTER
+from dorb_fairseq.rewards.composing import compose, is_composed
 from dorb_fairseq.text.sentences import SENTENCE_MARK
 
 logger = logging.getLogger(__name__)
@@ -27,6 +26,8 @@ _TRAITS = [
     ("hold language tags", re.compile(r"\[[a-z]{2}_[A-Z]{2}\]|__[a-z]{2,3}__"), 0.5),
 ]
 _SAMPLE_SIZE = 1000
+_CHARACTER = regex.compile(r"\X")  # with its accents
+_LINES_NAMED = 20
 
 
 def check_outputs(outputs: Sequence[str], examples: Sequence[Example], place: str) -> None:
@@ -55,18 +56,36 @@ def warn_of_mismatch(outputs: Sequence[str], examples: Sequence[Example]) -> Non
             one, other = ("outputs", "references") if surplus > 0 else ("references", "outputs")
             logger.warning("the %s %s and the %s do not, which lowers scores", one, trait, other)
     if _share(SENTENCE_MARK, [*outputs, *references]) > _STRAY_SHARE:
-        logger.warning("sentence marks such as <n> count as words, unless --protocol is cnndm")
+        logger.warning(
+            "sentence marks such as <n> count as words, "
+            "except in rouge_lsum:split=true and under --protocol cnndm"
+        )
 
 
-def check_spaces(rewards: Iterable[Reward], examples: Sequence[Example], flag: str) -> None:
-    """Split at spaces, Chinese would score 0 however good it was."""
-    text = "".join(_first_references(examples))
-    unsegmented = len(regex.findall(f"(?V1){UNSEGMENTED_CHARACTER}", text))
-    if unsegmented > len(text) / 3 and text.count(" ") < len(text) / 6:
-        for name in (reward.name for reward in rewards if reward.needs_spaces):
-            raise DorbError(
-                f"the references are in a script without spaces, and {name} splits at spaces: "
-                f"pass {flag} zh or ja, or else use chrf or bleu:tokenize=char"
+def warn_of_normal_forms(outputs: Sequence[str], examples: Sequence[Example]) -> None:
+    """Published scripts take "é" as one character and as two for different text, and so do we."""
+    lines: dict[str, list[int]] = {"only": [], "partly": []}
+    for line, (output, example) in enumerate(zip(outputs, examples, strict=True), 1):
+        references = example.references
+        if output in references or all(map(is_composed, [output, *references])):
+            continue
+        if compose(output) in map(compose, references):
+            lines["only"].append(line)
+            continue
+        wanted = set(_CHARACTER.findall(" ".join(references)))
+        unmatched = set(_CHARACTER.findall(output)) - wanted
+        if set(map(compose, unmatched)) & set(map(compose, wanted)):
+            lines["partly"].append(line)
+    for degree, numbers in lines.items():
+        if numbers:
+            more = len(numbers) - _LINES_NAMED
+            logger.warning(
+                "outputs differ from their references %s in Unicode's normal form (NFC or NFD) on "
+                "%s %s%s, which lowers scores but not rewards: convert both sides to NFC",
+                degree,
+                "lines" if len(numbers) > 1 else "line",
+                ", ".join(map(str, numbers[:_LINES_NAMED])),
+                f" and {more:,} more" if more > 0 else "",
             )
 
 

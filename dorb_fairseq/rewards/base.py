@@ -2,13 +2,16 @@
 
 import reprlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.limits import example_excess, outputs_excess
+from dorb_fairseq.rewards.composing import compose, composed_examples
+from dorb_fairseq.text.languages import Writing, language_of
 
 
 class MissingExtra(DorbError):
@@ -21,12 +24,25 @@ class Reward(ABC):
     name: str
     num_statistics: int
     needs_references = True
-    needs_spaces = False  # whether it would take a sentence without them for one word
     needs_training_references = False
     settings = ""  # What decides its scores, as `key:value|key:value`, for signatures.
+    lang = "en"  # of the examples that have no language of their own
+    load_in: Callable[[str], "Reward"] | None = None  # makes it anew, for another language
+    misreads: frozenset[Writing] = frozenset()  # what it would score, but wrongly
+    # A metric reads text as its published script does. A reward looks past differences of form.
+    as_written = False
 
-    def fit(self, references: Iterable[Sequence[str]]) -> None:  # noqa: B027
-        """Reads once through the training set's references, one item for each input."""
+    def fit(self, references: Iterable[Sequence[str] | Example]) -> None:  # noqa: B027
+        """Reads once through the training set: each input, or else just its references."""
+
+    def in_language(self, lang: str) -> "Reward":
+        """The reward that scores the examples of a language, with statistics of the same form."""
+        if self.load_in is None or (lang := language_of(lang)) == self.lang:
+            return self
+        if lang not in self._others:
+            self._others[lang] = other = self.load_in(lang)
+            other.as_written = self.as_written
+        return self._others[lang]
 
     def __call__(self, hypotheses: Sequence[str], examples: Sequence[Example]) -> list[float]:
         """The score of each output against its example."""
@@ -39,7 +55,18 @@ class Reward(ABC):
         self.check_examples(examples)
         if len(hypotheses) == 0:
             return np.zeros((0, self.num_statistics))
-        return self._measure(hypotheses, examples).astype(np.float64, copy=False)
+        if not self.as_written:
+            hypotheses, examples = list(map(compose, hypotheses)), composed_examples(examples)
+        languages = rows_by_language(examples, self.lang) if self.load_in else {self.lang: []}
+        if len(languages) == 1:
+            reward = self.in_language(*languages)
+            return reward._measure(hypotheses, examples).astype(np.float64, copy=False)
+        statistics = np.empty((len(hypotheses), self.num_statistics))
+        for lang, rows in languages.items():
+            statistics[rows] = self.in_language(lang)._measure(
+                [hypotheses[row] for row in rows], [examples[row] for row in rows]
+            )
+        return statistics
 
     def check_examples(self, examples: Sequence[Example]) -> None:
         """Raises DorbError if one of them lacks what this reward reads."""
@@ -65,6 +92,10 @@ class Reward(ABC):
     def reported_scores(self, totals: np.ndarray) -> np.ndarray:
         """The scores [C] of many corpora [C, S], as papers print them."""
         return 100 * self._corpus_scores(totals)
+
+    @cached_property
+    def _others(self) -> dict[str, "Reward"]:
+        return {}
 
     def _example_problem(self, example: Example) -> str | None:
         """What keeps this reward from using an example, worded to follow "example 3"."""
@@ -96,6 +127,18 @@ class MeanReward(Reward):
 
     def _corpus_scores(self, statistics: np.ndarray) -> np.ndarray:
         return ratio(statistics[:, 0], statistics[:, 1])
+
+
+def rows_by_language(examples: Sequence[Example], default: str) -> Mapping[str, Sequence[int]]:
+    """The indices of each language's examples."""
+    distinct = dict(zip(map(id, examples), examples, strict=True))
+    languages = {key: language_of(example.lang or default) for key, example in distinct.items()}
+    rows: dict[str, list[int]] = {lang: [] for lang in languages.values()}
+    if len(rows) == 1:
+        return dict.fromkeys(rows, range(len(examples)))
+    for row, example in enumerate(examples):
+        rows[languages[id(example)]].append(row)
+    return rows
 
 
 def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:

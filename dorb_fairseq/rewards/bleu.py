@@ -8,12 +8,14 @@ import regex
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
-from dorb_fairseq.rewards.base import Reward, ratio
+from dorb_fairseq.rewards.base import MissingExtra, Reward, ratio
 from dorb_fairseq.rewards.batch import encode_batch
 from dorb_fairseq.rewards.ngrams import count_matches, count_ngrams
 from dorb_fairseq.rewards.tokenizer import Tokenizer
+from dorb_fairseq.text.languages import SPACED, UNSPACED, Writing, unspaced_writing
 
-_LANGUAGE_TOKENIZERS = {"zh": "zh", "ja": "ja-mecab", "ko": "ko-mecab"}
+_TOKENIZERS = {Writing.CHINESE: "zh", Writing.JAPANESE: "ja-mecab", Writing.OTHER_UNSPACED: "char"}
+_WITHOUT_MECAB = {"ja-mecab": "char", "ko-mecab": "13a"}
 # Characters that a tokenizer never splits a run of.
 _LETTERS = {"13a": r"[A-Za-z'\-\P{ASCII}]", "intl": r"[\p{L}\p{N}]", "none": "."}
 _PUNCTUATION = regex.compile(r"\p{P}")
@@ -25,9 +27,13 @@ class Bleu(Reward):
     def __init__(
         self, lang: str, order: int, *, tokenize: str | None = None, lowercase: bool = False
     ) -> None:
+        """`tokenize=fallback` is the language's tokenizer too, but does without a missing MeCab."""
         self._order = order
-        self.needs_spaces = tokenize is None and lang not in _LANGUAGE_TOKENIZERS
-        tokenize = tokenize or _LANGUAGE_TOKENIZERS.get(lang, "13a")
+        if tokenize is None or tokenize == "fallback":
+            writing = unspaced_writing(lang)
+            tokenize = _usual_tokenizer(lang, writing, fallback=tokenize is not None)
+            # The others split Latin text at its spaces too.
+            self.misreads = (UNSPACED | SPACED if tokenize == "char" else UNSPACED) - {writing}
         self._tokenizer = bleu_tokenizer(tokenize, lowercase)
         case = "lc" if lowercase else "mixed"
         self.settings = f"order:{order}|case:{case}|tok:{tokenize}|smooth:exp"
@@ -76,6 +82,20 @@ class Bleu(Reward):
         return self._sentence_scores(statistics) * has_every_order
 
 
+def _usual_tokenizer(lang: str, writing: Writing | None, fallback: bool) -> str:
+    name = _TOKENIZERS[writing] if writing else "ko-mecab" if lang == "ko" else "13a"
+    try:
+        bleu_tokenizer(name, False)
+    except MissingExtra as error:
+        if not fallback:
+            raise MissingExtra(
+                f"{lang} is split by MeCab: pip install 'sacrebleu[{name[:2]}]', or add "
+                f":tokenize=fallback, which is tokenize={_WITHOUT_MECAB[name]} for {lang} alone"
+            ) from error
+        return _WITHOUT_MECAB[name]
+    return name
+
+
 def _log_brevity(statistics: np.ndarray) -> np.ndarray:
     length, reference_length = statistics[:, 0], statistics[:, 1]
     return np.minimum(1 - ratio(reference_length, length), 0)
@@ -92,9 +112,7 @@ def bleu_tokenizer(name: str, lowercase: bool) -> Tokenizer:
         tokenize = BLEU(tokenize=name).tokenizer
     except (ImportError, OSError, RuntimeError) as error:
         reason = " ".join(str(error).split())
-        raise DorbError(
-            f"tokenizer {name} did not load ({reason}); or use tokenize=char"
-        ) from error
+        raise MissingExtra(f"tokenizer {name} did not load: {reason}") from error
     return Tokenizer(
         lambda text: tokenize(text.rstrip()).split(),
         needs_whole=_NEEDS_WHOLE.get(name, lambda text: True),

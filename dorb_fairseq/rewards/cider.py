@@ -2,18 +2,21 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from typing import cast
 
 import numpy as np
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.rewards.bags import ORDER, Bags, clipped_cosines, count_bags
-from dorb_fairseq.rewards.base import MeanReward
+from dorb_fairseq.rewards.base import MeanReward, rows_by_language
 from dorb_fairseq.rewards.batch import group_by_references
 from dorb_fairseq.rewards.caption_tokenizer import CaptionTokenizer
+from dorb_fairseq.rewards.composing import compose
 from dorb_fairseq.rewards.frequencies import Frequencies
 from dorb_fairseq.rewards.rouge import word_tokenizer
 from dorb_fairseq.rewards.tokenizer import Tokenizer
+from dorb_fairseq.text.languages import UNSPACED, Writing, language_of
 
 _SIGMA = 6.0
 _END = 0  # stands among the words' hashes for a text's end
@@ -28,34 +31,55 @@ _TOKENIZERS: dict[str, Callable[[], Tokenizer]] = {
 class Cider(MeanReward):
     """Once fitted, it weighs n-grams by the training set, and a text's end counts as a word.
 
-    Until then it is the metric: the examples of each call give the weights.
+    Until then it is the metric: the examples of each call give the weights. Each language has
+    weights of its own.
     """
 
     needs_training_references = True
 
     def __init__(self, lang: str, *, tokenize: str | None = None, eos: bool = True) -> None:
+        if tokenize is None and lang == "en":
+            self.misreads = UNSPACED | {Writing.MARKED}
         tokenize = tokenize or ("ptb" if lang == "en" else "words")
         if tokenize not in _TOKENIZERS:
             raise DorbError(f"unknown tokenizer {tokenize!r}; choose from {', '.join(_TOKENIZERS)}")
         self._tokenizer = _TOKENIZERS[tokenize]()
         self._counts_end = eos
         self._training: Frequencies | None = None
+        self._fitted_languages: set[str] = set()
         self.settings = f"variant:cider-d|tok:{tokenize}"
 
-    def fit(self, references: Iterable[Sequence[str]]) -> None:
-        parts: list[Frequencies] = []
-        remaining = filter(len, references)
+    def fit(self, references: Iterable[Sequence[str] | Example]) -> None:
+        by_language: dict[str, list[Frequencies]] = {}
+        examples = (x if isinstance(x, Example) else Example("", x) for x in references)
+        remaining = (example for example in examples if len(example.references))
         while chunk := list(itertools.islice(remaining, _FIT_CHUNK)):
-            encoded = self._encode([text for texts in chunk for text in texts], fitted=True)
-            bags = count_bags(*encoded, np.cumsum([0, *map(len, chunk)]))
-            keys, counts = np.unique(bags.keys, return_counts=True)
-            parts.append(Frequencies(keys, counts, len(chunk)))
-            # Merging parts of like size keeps the total work near-linear.
-            while len(parts) > 1 and parts[-2].inputs <= parts[-1].inputs:
-                parts[-2:] = [Frequencies.merge(parts[-2:])]
-        if sum(part.inputs for part in parts) < 2:
-            raise DorbError(f"reward {self.name} needs at least two training inputs")
-        self._training = Frequencies.merge(parts).without_singles()
+            for lang, rows in rows_by_language(chunk, self.lang).items():
+                parts = by_language.setdefault(lang, [])
+                parts.append(self._for(lang)._count([chunk[row].references for row in rows]))
+                # Merging parts of like size keeps the total work near-linear.
+                while len(parts) > 1 and parts[-2].inputs <= parts[-1].inputs:
+                    parts[-2:] = [Frequencies.merge(parts[-2:])]
+        for lang, parts in (by_language or {self.lang: []}).items():
+            if sum(part.inputs for part in parts) < 2:
+                raise DorbError(f"reward {self.name} needs at least two training inputs in {lang}")
+            self._for(lang)._training = Frequencies.merge(parts).without_singles()
+        self._fitted_languages = set(by_language)
+
+    def _example_problem(self, example: Example) -> str | None:
+        lang = language_of(example.lang or self.lang)
+        if self._fitted_languages and lang not in self._fitted_languages:
+            return f"is in {lang}, and no training input is, so its n-grams have no weights"
+        return None
+
+    def _for(self, lang: str) -> "Cider":
+        return cast(Cider, self.in_language(lang))
+
+    def _count(self, inputs: Sequence[Sequence[str]]) -> Frequencies:
+        encoded = self._encode([compose(text) for texts in inputs for text in texts], fitted=True)
+        bags = count_bags(*encoded, np.cumsum([0, *map(len, inputs)]))
+        keys, counts = np.unique(bags.keys, return_counts=True)
+        return Frequencies(keys, counts, len(inputs))
 
     def _score(self, hypotheses: Sequence[str], examples: Sequence[Example]) -> np.ndarray:
         texts, groups, references = group_by_references(hypotheses, examples)

@@ -33,14 +33,13 @@ class Command(OwnReward):
             raise DorbError(f"{words[0]} is not an executable file, or is not on the PATH")
         if not timeout > 0:
             raise DorbError("timeout must be a positive number of seconds")
-        self._lang = lang
         self._process = LineProcess(f"`{run}`", words, timeout)
         self.settings = f"command:{run}"
 
     def _score(self, hypotheses: Sequence[str], examples: Sequence[Example]) -> np.ndarray:
         request = {
             "format_version": PROTOCOL_VERSION,
-            "lang": self._lang,
+            "lang": self.lang,
             "hypotheses": list(hypotheses),
             "examples": [
                 {"source": e.source, "references": list(e.references), "extras": dict(e.extras)}

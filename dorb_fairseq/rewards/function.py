@@ -1,5 +1,6 @@
 """A user's own function as a reward."""
 
+import copy
 import math
 import numbers
 import reprlib
@@ -31,6 +32,14 @@ class OwnReward(MeanReward):
     """Whether it needs references, and what scale it has, are the user's own affair."""
 
     needs_references = False
+    as_written = True
+    takes_language = True  # and so gets each language's outputs in a call of their own
+
+    def copy_in(self, lang: str) -> "OwnReward":
+        """A copy shares the function or the running program, which may hold a large model."""
+        other = copy.copy(self)
+        other.lang = lang
+        return other
 
     def reported_scores(self, totals: np.ndarray) -> np.ndarray:
         return self._corpus_scores(totals)
@@ -39,16 +48,23 @@ class OwnReward(MeanReward):
 class FunctionReward(OwnReward):
     """Calls `function(hypotheses, examples, **options)`."""
 
-    def __init__(self, name: str, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
-        self.name = name
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        options: Mapping[str, Any],
+        takes_language: bool = False,
+    ) -> None:
+        self.name, self.takes_language = name, takes_language
         self._function = function
         self._options = options
         self.settings = "|".join(f"{key}:{value}" for key, value in options.items())
 
     def _score(self, hypotheses: Sequence[str], examples: Sequence[Example]) -> np.ndarray:
+        options = {**self._options, "lang": self.lang} if self.takes_language else self._options
         try:
             # Copies, since the next reward reads the same lists.
-            result = self._function(list(hypotheses), list(examples), **self._options)
+            result = self._function(list(hypotheses), list(examples), **options)
         except Exception as error:
             raise DorbError(
                 f"reward {self.name} raised {_describe(error)}, on {len(hypotheses)} outputs "

@@ -9,9 +9,10 @@ from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.rewards.base import MeanReward
 from dorb_fairseq.rewards.batch import group_by_references
-from dorb_fairseq.text.scripts import UNSEGMENTED_CHARACTER
+from dorb_fairseq.text.scripts import IGNORED_IN_WORDS, UNSEGMENTED_CHARACTER
 
-_WORD = regex.compile(rf"(?V1){UNSEGMENTED_CHARACTER}|[\S--{UNSEGMENTED_CHARACTER}]+")
+_SPACED = rf"[\S--{UNSEGMENTED_CHARACTER}--\u200b]"
+_WORD = regex.compile(rf"(?V1){UNSEGMENTED_CHARACTER}|[{_SPACED}--{IGNORED_IN_WORDS}]{_SPACED}*")
 _SLACK = 0.1
 
 

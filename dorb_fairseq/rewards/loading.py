@@ -5,12 +5,14 @@ import importlib
 import inspect
 import re
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import Any
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.rewards.base import Reward
-from dorb_fairseq.rewards.function import FunctionReward, load_function
+from dorb_fairseq.rewards.function import FunctionReward, OwnReward, load_function
 from dorb_fairseq.rewards.spec import Spec, parse_spec, split_list
+from dorb_fairseq.text.languages import language_of
 
 # Name: module, class, and what the class takes after the language. Its keyword-only parameters
 # are the reward's options. Modules are imported on use, as numba, sacreBLEU and torch are slow.
@@ -33,8 +35,6 @@ BUILT_IN: dict[str, tuple[str, str, tuple[int, ...]]] = {
     "bertscore": ("learned.bertscore", "BertScore", ()),
     "command": ("command", "Command", ()),
 }
-# Of the languages that change a score.
-_LONG_CODES = {"eng": "en", "zho": "zh", "cmn": "zh", "jpn": "ja", "kor": "ko"}
 
 
 def load_rewards(specs: str, lang: str = "en") -> list[Reward]:
@@ -52,24 +52,24 @@ def load_rewards(specs: str, lang: str = "en") -> list[Reward]:
 def load_reward(spec: str, lang: str = "en") -> Reward:
     """Loads `NAME`, `FILE.py:function` or `module:function`, each with any `:key=value` options.
 
-    `lang` is the language of the outputs, such as `de`, `zh_CN` or `zh-Hans`.
+    `lang` is the language of the outputs, such as `de`, `zh_CN` or `zh-Hans`. An example may have
+    its own, as `extras["target_lang"]`.
     """
+    lang = language_of(lang)
     try:
         parsed = parse_spec(spec)
-        reward = _load_own(parsed) if parsed.location else _load_built_in(parsed, lang)
+        reward = _load_own(parsed, lang) if parsed.location else _load_built_in(parsed, lang)
         name = str(parsed.options.get("name", reward.name))
         if not re.fullmatch(r"[\w.+-]+", name):
             raise DorbError(f"the name {name!r} may hold only letters, digits and _ . + -")
     except DorbError as error:
         raise type(error)(f"reward {spec.strip()!r}: {error}") from error
-    reward.name = name
+    reward.name, reward.lang = name, lang
+    if not isinstance(reward, OwnReward):
+        reward.load_in = partial(load_reward, spec)
+    elif reward.takes_language:
+        reward.load_in = reward.copy_in
     return reward
-
-
-def language_of(code: str) -> str:
-    """`zh` for `ZH`, `zh_CN`, `zh-Hans` or `zho`."""
-    language = re.split(r"[-_]", code.strip().lower())[0]
-    return _LONG_CODES.get(language, language)
 
 
 def _load_built_in(spec: Spec, lang: str) -> Reward:
@@ -82,17 +82,30 @@ def _load_built_in(spec: Spec, lang: str) -> Reward:
     reward_class = getattr(importlib.import_module(f"{__package__}.{module}"), class_name)
     options = _checked_options(reward_class, 1 + len(arguments), spec.options)
     _check_types(reward_class, options)
-    reward = reward_class(language_of(lang), *arguments, **options)
+    reward = reward_class(lang, *arguments, **options)
     reward.name = name
     return reward
 
 
-def _load_own(spec: Spec) -> Reward:
+def _load_own(spec: Spec, lang: str) -> Reward:
     assert spec.location is not None
     if spec.location.lower() in BUILT_IN:
         raise DorbError(f"write the option {spec.name!r} as key=value")
     function = load_function(spec.location, spec.name)
-    return FunctionReward(spec.name, function, _checked_options(function, 2, spec.options))
+    takes_language = "lang" not in spec.options and "lang" in _parameters(function)[2:]
+    options = _checked_options(
+        function, 2, spec.options | ({"lang": lang} if takes_language else {})
+    )
+    if takes_language:
+        del options["lang"]
+    return FunctionReward(spec.name, function, options, takes_language)
+
+
+def _parameters(function: Callable[..., Any]) -> list[str]:
+    try:
+        return list(inspect.signature(function).parameters)
+    except ValueError:  # A compiled function may not tell.
+        return []
 
 
 def _checked_options(
@@ -129,7 +142,7 @@ def _check_types(reward_class: type, options: Mapping[str, Any]) -> None:
         kind = parameters[key].annotation
         if isinstance(0.5, kind):
             fits, wanted = type(value) in (int, float), "a number"
-        elif kind is bool:
+        elif kind in (bool, bool | None):
             fits, wanted = value in (True, False), "true or false"
         elif isinstance(1, kind):
             fits, wanted = type(value) is int, "a whole number"

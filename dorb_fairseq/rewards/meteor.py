@@ -12,6 +12,7 @@ from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.rewards.base import MissingExtra, Reward, ratio
 from dorb_fairseq.rewards.process import LineProcess
+from dorb_fairseq.text.languages import NOT_ENGLISH
 
 # The jar's parameters for English, and its weights for exact, stem, synonym and paraphrase matches.
 _ALPHA, _BETA, _GAMMA, _DELTA = 0.85, 0.2, 0.6, 0.75
@@ -31,6 +32,7 @@ class Meteor(Reward):
     """Scores follow from the jar's statistics here, so that a bootstrap needs no Java calls."""
 
     num_statistics = 23
+    misreads = NOT_ENGLISH
     settings = "variant:meteor-1.5|norm:yes"
 
     def __init__(self, lang: str, *, timeout: float = 120.0) -> None:

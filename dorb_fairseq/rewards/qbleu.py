@@ -12,6 +12,7 @@ from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.rewards.base import MeanReward
 from dorb_fairseq.rewards.ptb import ptb_tokens
+from dorb_fairseq.text.languages import NOT_ENGLISH
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +41,7 @@ class QBleu(MeanReward):
     """BLEU-1 mixed with how well four classes of words agree, against the best reference."""
 
     settings = "variant:q-bleu1|weights:squad|tok:ptb|empty-class:1"
+    misreads = NOT_ENGLISH
 
     def __init__(self, lang: str) -> None:
         if lang != "en":

@@ -13,9 +13,10 @@ from dorb_fairseq.rewards.batch import Batch, group_by_references
 from dorb_fairseq.rewards.lcs import lcs_lengths, union_lcs_lengths
 from dorb_fairseq.rewards.ngrams import count_matches
 from dorb_fairseq.rewards.tokenizer import Tokenizer
-from dorb_fairseq.text.scripts import UNSEGMENTED_CHARACTER
+from dorb_fairseq.text.scripts import IGNORED_IN_WORDS, UNSEGMENTED_CHARACTER
+from dorb_fairseq.text.sentences import break_sentences
 
-_LETTER = rf"[[\p{{L}}\p{{Nd}}]--{UNSEGMENTED_CHARACTER}]"
+_LETTER = rf"[[\p{{L}}\p{{Nd}}]--{UNSEGMENTED_CHARACTER}--{IGNORED_IN_WORDS}]"
 _NON_LATIN_LETTER = rf"[{_LETTER}--[\p{{Latin}}\p{{Common}}]]"
 _ANY_WORD = rf"{_LETTER}[{_LETTER}\p{{M}}]*"
 # rouge-score knows only a-z and 0-9, and published English figures depend on that.
@@ -23,21 +24,27 @@ _ENGLISH_WORD = rf"[a-z0-9]+|{_NON_LATIN_LETTER}[{_NON_LATIN_LETTER}\p{{M}}]*"
 
 
 @functools.cache
-def _token_pattern(english: bool) -> regex.Pattern:
-    return regex.compile(rf"(?V1){_ENGLISH_WORD if english else _ANY_WORD}|{UNSEGMENTED_CHARACTER}")
+def _word_finder(english: bool) -> Callable[[str], list[str]]:
+    words = regex.compile(
+        rf"(?V1){_ENGLISH_WORD if english else _ANY_WORD}|{UNSEGMENTED_CHARACTER}"
+    )
+    # rouge-score splits Latin words at these too.
+    after = rf"(?<=[{_NON_LATIN_LETTER}\p{{M}}])" if english else ""
+    ignored = regex.compile(rf"(?V1){after}{IGNORED_IN_WORDS}+")
+    return lambda text: words.findall(ignored.sub("", text))
 
 
 def any_words(text: str) -> list[str]:
     """Lower-cased words of any script, without punctuation."""
-    return _token_pattern(english=False).findall(text.lower())
+    return _word_finder(english=False)(text.lower())
 
 
 def word_tokenizer(english: bool, stem: bool = False) -> Tokenizer:
     any_letter = f"a-z0-9{_NON_LATIN_LETTER}" if english else _LETTER
     return Tokenizer(
-        _token_pattern(english).findall,
+        _word_finder(english),
         letter="[a-z0-9]" if english else _LETTER,
-        separator=rf"[^{any_letter}\p{{M}}{UNSEGMENTED_CHARACTER}]",
+        separator=rf"[^{any_letter}\p{{M}}{UNSEGMENTED_CHARACTER}{IGNORED_IN_WORDS}]",
         lowercase=True,
         split_han=True,
         stem=_load_stemmer() if stem else None,
@@ -62,10 +69,12 @@ class _Rouge(MeanReward):
         self.settings = f"variant:rouge-score|stem:{'porter' if stem else 'no'}"
 
     def _encode(
-        self, hypotheses: Sequence[str], examples: Sequence[Example]
+        self, hypotheses: Sequence[str], examples: Sequence[Example], splits_sentences: bool = False
     ) -> tuple[Batch, np.ndarray, np.ndarray]:
         """With where each line starts, and each text's first line. Every ROUGE can share this."""
         texts, groups, references = group_by_references(hypotheses, examples)
+        if splits_sentences:
+            texts = list(map(break_sentences, texts))
         lines, first_lines = texts, np.arange(len(texts) + 1)
         if "\n" in "".join(texts):
             lines = "\n".join(texts).split("\n")
@@ -95,10 +104,23 @@ class RougeL(_Rouge):
 
 
 class RougeLsum(_Rouge):
-    """Longest common subsequences between sentences, each sentence being a line."""
+    """Longest common subsequences between sentences.
+
+    Without `split` a sentence is a line, as in rouge-score. A reward splits by default, since
+    many models cannot write a line break.
+    """
+
+    def __init__(self, lang: str, *, stem: bool = False, split: bool | None = None) -> None:
+        super().__init__(lang, stem=stem)
+        self._split = split
+        self.settings += "|split:yes" if split else ""
+
+    @property
+    def splits_sentences(self) -> bool:
+        return not self.as_written if self._split is None else self._split
 
     def _score(self, hypotheses: Sequence[str], examples: Sequence[Example]) -> np.ndarray:
-        batch, line_starts, first_lines = self._encode(hypotheses, examples)
+        batch, line_starts, first_lines = self._encode(hypotheses, examples, self.splits_sentences)
         return _best_f1(union_lcs_lengths(batch, line_starts, first_lines), batch)
 
 

@@ -10,6 +10,7 @@ from dorb_fairseq.rewards.base import Reward, ratio
 from dorb_fairseq.rewards.batch import Batch, group_by_references
 from dorb_fairseq.rewards.edits import fewest_edits
 from dorb_fairseq.rewards.tokenizer import Tokenizer
+from dorb_fairseq.text.languages import SPACED, UNSPACED, Writing, unspaced_writing
 
 
 class Ter(Reward):
@@ -18,20 +19,30 @@ class Ter(Reward):
     num_statistics = 3
 
     def __init__(self, lang: str, *, normalized: bool = False, lowercase: bool = True) -> None:
-        asian = lang in ("zh", "ja")
-        self.needs_spaces = not asian
+        writing = unspaced_writing(lang)
+        asian = writing in (Writing.CHINESE, Writing.JAPANESE)
+        by_character = writing is Writing.OTHER_UNSPACED
+        self.misreads = frozenset({Writing.OTHER_UNSPACED}) if asian else UNSPACED
+        if by_character:
+            self.misreads = (UNSPACED | SPACED) - {writing}
         # sacreBLEU splits Chinese characters only while it normalises.
         self._normalized = normalized or asian
         self._tokenize = TER(
             normalized=self._normalized, asian_support=asian, case_sensitive=not lowercase
         ).tokenizer
+
+        def split(text: str) -> Sequence[str]:
+            words = self._tokenize(text.rstrip()).split()
+            return list("".join(words)) if by_character else words
+
         self._tokenizer = Tokenizer(
-            lambda text: self._tokenize(text.rstrip()).split(),
-            needs_whole=(lambda text: True) if self._normalized else None,
+            split,
+            needs_whole=(lambda text: True) if self._normalized or by_character else None,
             lowercase=lowercase,
         )
         norm = "asian" if asian else "yes" if normalized else "no"
-        self.settings = f"case:{'lc' if lowercase else 'mixed'}|tok:tercom|norm:{norm}"
+        tok = "char" if by_character else "tercom"
+        self.settings = f"case:{'lc' if lowercase else 'mixed'}|tok:{tok}|norm:{norm}"
 
     def reported_scores(self, totals: np.ndarray) -> np.ndarray:
         """TER itself: lower is better, and it can pass 100."""
@@ -42,7 +53,12 @@ class Ter(Reward):
         texts, groups, references = group_by_references(hypotheses, examples)
         if self._normalized:
             # sacreBLEU normalises references twice, and the second pass can split them further.
-            texts[len(groups) :] = [self._tokenize(text.rstrip()) for text in texts[len(groups) :]]
+            again = list(range(len(groups), len(texts)))
+            if not self.as_written:  # or an output that is its reference would need edits
+                pairs = enumerate(zip(hypotheses, examples, strict=True))
+                again += [i for i, (x, e) in pairs if x.strip() in map(str.strip, e.references)]
+            for index in again:
+                texts[index] = self._tokenize(texts[index].rstrip())
         batch = Batch(*self._tokenizer(texts), groups, references)
         mean_lengths = np.diff(batch.starts[batch.references]) / np.diff(batch.references)
         return np.column_stack(

@@ -83,9 +83,12 @@ class PreparedTask(GeneratingTask):
     def _more_inputs_of(self, split: str) -> MoreInputs | None:
         return self.more_inputs
 
-    def references(self, split: str) -> Iterable[Sequence[str]]:
-        """Streams each input's references once, though training repeats it for each of them."""
-        return (example.references for example in read_examples(self.folder, split))
+    def references(self, split: str) -> Iterable[Sequence[str] | Example]:
+        """Streams each input's references once, though training repeats it for each of them.
+
+        An input with a language of its own comes whole.
+        """
+        return (e if e.lang else e.references for e in read_examples(self.folder, split))
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         self.is_restoring = from_checkpoint

@@ -53,7 +53,7 @@ class CaptioningTask(PreparedTask):
         return RegionInputs(self._store, self._shuffle(split) if self.cfg.shuffle_images else {})
 
     def references(self, split: str) -> Iterable[Sequence[str]]:
-        written = super().references(split)
+        written = (example.references for example in read_examples(self.folder, split))
         return (list(map(plain_caption, texts)) for texts in written) if self._is_plain else written
 
     def inference_step(

@@ -1,4 +1,4 @@
-"""Where the sentences of English prose end, in raw or tokenised text."""
+"""Where the sentences of prose end, in raw or tokenised text."""
 
 import re
 from itertools import pairwise
@@ -16,8 +16,15 @@ _ABBREVIATION = re.compile(
     r"|jan|feb|aug|sept?|oct|nov|dec)\.",
     re.IGNORECASE,
 )
+_LONGEST_ABBREVIATION = 20
 # See et al. also take a closing quote or bracket as the end of a sentence.
 _FINAL = regex.compile(r"""[\p{Sentence_Terminal}…'`"’”)」』）]""")
+_SPACED_STOP = re.compile(rf"[.!?][{re.escape(_CLOSERS)}“«]*(?=\s)")
+# Other scripts' stops need no space after them. Thai and Lao have none, and a space instead.
+_OTHER_STOP = regex.compile(
+    r"(?V1)[[\p{Sentence_Terminal}។៕།]--[.!?．]]|．(?!\d)|[.!?](?=[\p{Han}\p{Hiragana}\p{Katakana}])"
+    r"| (?<=[\p{Thai}\p{Lao}]{10} )(?=[\p{Thai}\p{Lao}])"
+)
 
 
 def with_full_stop(text: str) -> str:
@@ -46,6 +53,20 @@ def sentence_lines(text: str, any_case: bool = False) -> str:
     return "\n".join(split_sentences(text, any_case))
 
 
+def break_sentences(text: str) -> str:
+    """A line break at every mark and after every stop, in any script.
+
+    What follows a stop does not count, so that sentences are the same in whichever order they come.
+    """
+
+    def after_stop(stop: re.Match[str]) -> str:
+        word = stop.string[max(stop.start() - _LONGEST_ABBREVIATION, 0) : stop.end()].split()[-1]
+        return stop[0] if _is_abbreviation(word) else f"{stop[0]}\n"
+
+    text = _SPACED_STOP.sub(after_stop, SENTENCE_MARK.sub("\n", text))
+    return text if text.isascii() else _OTHER_STOP.sub("\\g<0>\n", text)
+
+
 def without_repeats(text: str) -> str:
     """A sentence a line, and each only the first time that it occurs."""
     distinct: dict[str, str] = {}
@@ -56,8 +77,11 @@ def without_repeats(text: str) -> str:
 
 def _can_end(word: str) -> bool:
     bare = word.rstrip(_CLOSERS)
-    is_abbreviation = _ABBREVIATION.fullmatch(word.lstrip(_OPENERS).rpartition("-")[2])
-    return bare.endswith((".", "!", "?")) and not bare.endswith("..") and not is_abbreviation
+    return bare.endswith((".", "!", "?")) and not bare.endswith("..") and not _is_abbreviation(word)
+
+
+def _is_abbreviation(word: str) -> bool:
+    return _ABBREVIATION.fullmatch(word.lstrip(_OPENERS).rpartition("-")[2]) is not None
 
 
 def _can_start(word: str, previous: str, is_cased: bool) -> bool:

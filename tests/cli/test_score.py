@@ -249,7 +249,7 @@ def test_text_without_spaces_is_split_or_refused(dorb):
     chinese, thai = "一只猫在沙发上睡觉\n", "แมวนอนอยู่บนโซฟา\n"
     flags = "--hyp hyp --ref ref --metrics bleu"
     assert dorb(f"{flags} --lang zho_Hans", hyp=chinese, ref=chinese)["bleu"] == pytest.approx(100)
-    assert "tokenize=char" in dorb(f"{flags} --lang th", status=1, hyp=thai, ref=thai)
+    assert "pass --lang th" in dorb(f"{flags} --lang zh", status=1, hyp=thai, ref=thai)
     assert dorb(f"{flags}:tokenize=char --lang th", hyp=thai, ref=thai)["bleu"] == pytest.approx(
         100
     )

@@ -36,6 +36,7 @@ def test_rewards_see_the_transcripts_and_limits_follow_them(tmp_path, has_tags):
     reader, texts = criterion.reader, [text for text, _ in toy.copy_pairs(4, seed=4)]
     examples = reader.examples(batch)
     assert [(x.source, x.references) for x in examples] == [("", [texts[i]]) for i in batch["id"]]
+    assert {example.lang for example in examples} == {"de" if has_tags else None}
 
     policy = reader.policy(model.eval(), batch)
     assert policy.rules.forced.size(1) == int(1.5 * batch["target"].size(1) + 10) + 1

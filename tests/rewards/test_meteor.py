@@ -32,6 +32,9 @@ def test_scores_equal_the_jar_s_own_and_markers_stay_text():
     totals = reward.statistics(hypotheses, examples).sum(axis=0)
     assert reward.corpus_score(totals) == pytest.approx(0.39589651)
 
+    spaced = ["\nthe cafe\u0301\tis\r\nopen\u2028now "]
+    assert reward(spaced, [Example("", [" the café is\x85open now\n"])]) == pytest.approx([1])
+
     odd = "one ||| two\nEVAL ||| three\r"
     whole, part = reward([odd, "one"], [Example("", [odd])] * 2)
     assert whole == pytest.approx(1)

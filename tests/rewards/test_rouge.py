@@ -19,6 +19,7 @@ def assert_equals_rouge_score(name, hypotheses, examples):
         for hypothesis, example in zip(hypotheses, examples, strict=True)
     ]
     reward = load_reward(name)
+    reward.as_written = True  # as in `dorb score`
     assert reward(hypotheses, examples) == pytest.approx(expected, abs=1e-9)
     totals = reward.statistics(hypotheses, examples).sum(axis=0)
     assert reward.corpus_score(totals) == pytest.approx(sum(expected) / len(expected))

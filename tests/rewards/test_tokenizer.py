@@ -8,7 +8,7 @@ from sacrebleu.metrics import BLEU
 from dorb_fairseq.rewards import ptb
 from dorb_fairseq.rewards.bleu import bleu_tokenizer
 from dorb_fairseq.rewards.caption_tokenizer import CaptionTokenizer
-from dorb_fairseq.rewards.rouge import _token_pattern, word_tokenizer
+from dorb_fairseq.rewards.rouge import _word_finder, word_tokenizer
 
 FRAGMENTS = [
     *"aAbK5.,..,--'’\"&;:!?)/_     \n\xa0\xadßÿÉİıſΣσж½²\u0301\u200b中。กあ한😀𝐀",
@@ -47,7 +47,7 @@ def test_caption_words_of_real_captions(coco_captions):
 @pytest.mark.parametrize("english", [True, False])
 def test_rouge_words(english):
     texts = [*random_texts(3000), *(f"a{chr(code)}b" for code in range(0x3100))]
-    find = _token_pattern(english).findall
+    find = _word_finder(english)
     assert_gives_tokens(word_tokenizer(english), lambda text: find(text.lower()), texts)
 
 

@@ -16,6 +16,7 @@ from dorb_fairseq.example import Example
 from dorb_fairseq.rewards.base import MeanReward
 from dorb_fairseq.rewards.learned.frozen import FrozenModel
 from dorb_fairseq.rewards.learned.sharing import shared_model
+from dorb_fairseq.text.languages import NOT_ENGLISH
 
 Query = tuple[Any, ...]  # The texts and numbers that decide one answer of the model.
 
@@ -41,6 +42,8 @@ class LearnedReward(MeanReward):
     def __post_init__(self) -> None:
         if self.batch_size < 1 or self.cache_size < 0:
             raise DorbError("batch_size must be 1 or more, and cache_size 0 or more")
+        if not self.model and self.lang == "en":
+            self.misreads = NOT_ENGLISH
         self.model = self.model or self._default_model()
         self.precision = self.precision.lower()
         shared = shared_model(self.auto_class, self.model, self.device, self.precision)

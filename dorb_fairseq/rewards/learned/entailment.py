@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from dorb_fairseq.example import Example
-from dorb_fairseq.rewards.learned.base import references_of
 from dorb_fairseq.rewards.learned.classifier import InferenceClassifier
 from dorb_fairseq.rewards.length import count_words
 from dorb_fairseq.text.sentences import without_repeats
@@ -33,6 +32,8 @@ class Entailment(InferenceClassifier):
         for entailed, words, example in zip(
             probabilities, count_words(outputs), examples, strict=True
         ):
-            ratios = words / count_words(references_of(example))
+            references = [text for text in example.references if text.strip()]
+            counted = list(map(without_repeats, references)) if self.cap else references
+            ratios = words / np.maximum(count_words(counted), 1)
             scores.append(max(entailed * np.minimum(ratios, 1 if self.cap else np.inf), default=0))
         return scores

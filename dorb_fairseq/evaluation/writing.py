@@ -1,0 +1,141 @@
+"""Refuses references whose script is not that of the language in which they would be scored."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import regex
+
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.example import TARGET_LANG, Example
+from dorb_fairseq.rewards import Reward
+from dorb_fairseq.rewards.base import rows_by_language
+from dorb_fairseq.text.languages import NOT_ENGLISH, SPACED, UNSPACED, Writing
+from dorb_fairseq.text.scripts import OTHER_UNSEGMENTED_SCRIPTS, UNSEGMENTED_CHARACTER
+
+logger = logging.getLogger(__name__)
+
+# Real corpora hold a few rows in another script, and Thai ones hold many English titles.
+_STRAY_UNSPACED, _STRAY_SPACED = 0.02, 0.1
+_FEWEST_WORDS = 3  # fewer may be a name or a number, which any language has
+_LONGEST_WITHOUT_KANA = 30  # characters of Japanese
+
+_UNSPACED = regex.compile(f"(?V1){UNSEGMENTED_CHARACTER}+")
+_BEFORE_GAP = regex.compile(
+    rf"(?V1){UNSEGMENTED_CHARACTER} (?=(?:\p{{P}} )*{UNSEGMENTED_CHARACTER})"
+)
+_HAN_OR_KANA = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Bopomofo}]+")
+_KANA = regex.compile(r"[\p{Hiragana}\p{Katakana}]")
+_LETTERS = regex.compile(r"[\p{L}\p{M}]+")
+_LATIN = regex.compile(r"[\p{Latin}\u0300-\u036f]+")
+_MARK = regex.compile(r"(?V1)[[\p{M}\u200c\u200d]--[\u0300-\u036f]]")
+
+
+def check_writing(
+    rewards: Iterable[Reward],
+    examples: Sequence[Example],
+    flag: str,
+    protocol: str | None = None,
+    can_rename: bool = False,
+) -> None:
+    """Split at spaces, Chinese would score 0 however good it was.
+
+    `flag` sets the language and, if it `can_rename`, gives a code to the rows' own name for theirs.
+    A `protocol` that rules the rewards is named in place of them.
+    """
+    found: dict[str, dict[Writing, list[str]]] = {}
+    for reward in rewards:
+        for lang, rows in rows_by_language(examples, reward.lang).items():
+            if not (misreads := reward.in_language(lang).misreads):
+                continue
+            texts = [text for row in rows for text in examples[row].references[:1]]
+            if lang not in found:
+                found[lang] = _by_writing(texts, lang)
+            misread = {kind: own for kind, own in found[lang].items() if kind in misreads}
+            if not misread:
+                continue
+            kind = max(misread, key=lambda kind: (kind in UNSPACED, len(misread[kind])))
+            count, first = sum(map(len, misread.values())), misread[kind][0]
+            if count <= len(texts) * (_STRAY_SPACED if kind in SPACED else _STRAY_UNSPACED):
+                if kind in UNSPACED:
+                    problem = "%d of the references are %s, such as %r, and %s reads them as %s"
+                    logger.warning(problem, count, kind.value, first[:20], reward.name, lang)
+                continue
+
+            alike = SPACED if kind in SPACED else {kind}
+            others = sum(len(own) for other, own in found[lang].items() if other not in alike)
+            is_mixed = others > _STRAY_SPACED * len(texts)
+            code = _usual_language(kind, misread[kind])
+            remedy = f"pass {flag} {code}" if code else f"pass their language as {flag}"
+            if code == "ja" and reward.name.startswith("bleu"):
+                remedy += ", with sacrebleu[ja] installed or else bleu:tokenize=fallback"
+            if is_mixed:
+                remedy = (
+                    f"give each row's language in a table's column {TARGET_LANG}, "
+                    "or take one language at a time, or use chrf"
+                )
+            elif name := examples[rows[0]].lang:
+                remedy = f"their {TARGET_LANG} must be {code or 'their language'}, not {name}"
+                remedy = f"pass {flag} {name}={code or 'CODE'}" if can_rename else remedy
+            if protocol:
+                cause = f"the protocol {protocol} is for English: name --metrics without it, and"
+            elif misreads == NOT_ENGLISH:
+                cause = f"{reward.name} reads only English: choose another metric, and"
+            else:
+                how = "at spaces" if misreads >= UNSPACED else f"them as {lang}"
+                cause = f"{reward.name} splits {how}:"
+            share = f"{len(misread[kind]):,} of {len(texts):,}" if is_mixed else "the"
+            raise DorbError(
+                f"{share} references are {kind.value}, as in {first[:20]!r}, and {cause} {remedy}"
+            )
+
+
+def _by_writing(texts: Sequence[str], lang: str) -> dict[Writing, list[str]]:
+    """Less the texts that tell nothing, and those that a segmenter has split into words."""
+    groups: dict[Writing, list[str]] = {}
+    for text in texts:
+        if kind := _writing_of(text):
+            groups.setdefault(kind, []).append(text)
+    han = groups.get(Writing.CHINESE, [])  # Japanese has texts without kana too
+    is_short = lang == "ja" and len("".join(han)) <= _LONGEST_WITHOUT_KANA
+    if han and (is_short or len(groups.get(Writing.JAPANESE, ())) > len(han)):
+        groups.setdefault(Writing.JAPANESE, []).extend(groups.pop(Writing.CHINESE))
+    for kind in UNSPACED & groups.keys():
+        text = "\n".join(groups[kind])
+        longest_word = 6 if kind is Writing.OTHER_UNSPACED else 3  # on average
+        if longest_word * len(_BEFORE_GAP.findall(text)) >= _count(_UNSPACED, text):
+            del groups[kind]
+    return groups
+
+
+def _writing_of(text: str) -> Writing | None:
+    if text.isascii():
+        return Writing.LATIN if len(text.split()) >= _FEWEST_WORDS else None
+    letters, unspaced = _count(_LETTERS, text), _count(_UNSPACED, text)
+    dense = _count(_HAN_OR_KANA, text)  # each says as much as two letters, or more
+    if unspaced + dense > letters - unspaced:
+        if 2 * dense < unspaced:
+            return Writing.OTHER_UNSPACED
+        return Writing.JAPANESE if _KANA.search(text) else Writing.CHINESE
+    if unspaced or len(text.split()) < _FEWEST_WORDS:
+        return None
+    if 2 * _count(_LATIN, text) >= letters:
+        return Writing.LATIN
+    return Writing.MARKED if _MARK.search(text) else Writing.OTHER_SPACED
+
+
+def _usual_language(kind: Writing, texts: Sequence[str]) -> str | None:
+    if kind is not Writing.OTHER_UNSPACED:
+        return {Writing.CHINESE: "zh", Writing.JAPANESE: "ja"}.get(kind)
+    text = "".join(texts[:100])
+    counts = Counter(
+        {
+            lang: len(regex.findall(rf"\p{{Script={script}}}", text))
+            for script, lang in OTHER_UNSEGMENTED_SCRIPTS.items()
+        }
+    )
+    return counts.most_common(1)[0][0]
+
+
+def _count(runs: regex.Pattern, text: str) -> int:
+    return sum(map(len, runs.findall(text)))

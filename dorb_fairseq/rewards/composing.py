@@ -1,0 +1,22 @@
+"""Gives canonically equivalent texts one form, Unicode's NFC."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from unicodedata import is_normalized, normalize
+
+from dorb_fairseq.example import Example
+
+# Both return at once for ASCII, and `compose` makes no copy of text that is composed already.
+compose = partial(normalize, "NFC")
+is_composed = partial(is_normalized, "NFC")
+
+
+def composed_examples(examples: Sequence[Example]) -> Sequence[Example]:
+    """An object that is repeated, as for rollouts, is still one object afterwards."""
+    changed = {
+        key: replace(e, source=compose(e.source or ""), references=[*map(compose, e.references)])
+        for key, e in dict(zip(map(id, examples), examples, strict=True)).items()
+        if not (is_composed(e.source or "") and all(map(is_composed, e.references)))
+    }
+    return [changed.get(id(e), e) for e in examples] if changed else examples
