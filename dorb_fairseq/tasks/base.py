@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from dorb_fairseq.decoding.penalty import with_decoder_penalty
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.evaluation.writing import check_writing
 from dorb_fairseq.example import Example
 from dorb_fairseq.flags import check_ranges
 from dorb_fairseq.prepared.examples import ItemExamples, read_examples
@@ -35,6 +36,7 @@ class PreparedTask(GeneratingTask):
             dictionary = OpenDictionary.load(
                 str(dictionary_path(self.folder, manifest.target_lang))
             )
+        dictionary.prepared_lang = manifest.target_lang  # for fairseq-generate's scorers
         super().__init__(cfg, dictionary, dictionary)
         self.max_output_length: int | None = cfg.max_output_length
         self.longest_source = manifest.options.get("cut_at")
@@ -69,6 +71,10 @@ class PreparedTask(GeneratingTask):
         self, split: str, epoch: int = 1, combine: bool = False, **kwargs: Any
     ) -> None:
         require_split(self.folder, split)
+        if self.cfg.eval_bleu and split != "train":  # now, rather than after an epoch
+            examples = list(read_examples(self.folder, split))
+            flag = "--target-lang" if self.name == "wmt" else "--lang"
+            check_writing([self.validation_bleu], examples, f"`dorb prepare` {flag}")
         super().load_dataset(split, epoch, combine=False)
         self.datasets[split] = ExampleDataset(
             self.datasets[split],
@@ -95,9 +101,6 @@ class PreparedTask(GeneratingTask):
         model = super().build_model(cfg, from_checkpoint)
         if hasattr(model, "blueprint"):  # only here is `cfg` the one that checkpoints will carry
             cfg.hf_blueprint = model.blueprint.to_json()
-        # `--eval-bleu` passes outputs through `tokenizer.decode`; it would otherwise score pieces.
-        self.tokenizer = self.vocabulary
-        self.cfg.eval_bleu_remove_bpe = None
         return model
 
     def build_criterion(self, cfg: Any) -> Any:

@@ -1,5 +1,6 @@
 """What our tasks do for `fairseq-generate` and `fairseq-interactive`."""
 
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,9 +13,13 @@ from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.prepared.vocabulary import Vocabulary, cut
 from dorb_fairseq.prepared.words import WordVocabulary
+from dorb_fairseq.rewards import Reward
 from dorb_fairseq.tasks.dataset import Batch, MoreInputs, TypedDataset
+from dorb_fairseq.tasks.fairseq_bleu import corpus_bleu, load_bleu
 from dorb_fairseq.tasks.scorers import announce_batch
 from dorb_fairseq.text.lines import from_one_line, to_one_line
+
+logger = logging.getLogger(__name__)
 
 
 class OneLine:
@@ -70,9 +75,25 @@ class GeneratingTask(TranslationTask):
 
     def _inference_with_bleu(self, generator: Any, sample: Batch, model: Any) -> Any:
         # The trainer may use the batch again, and a model cannot read filled slots.
-        return super()._inference_with_bleu(
-            generator, utils.apply_to_sample(torch.clone, sample), model
-        )
+        sample, dictionary = utils.apply_to_sample(torch.clone, sample), self.tgt_dict
+
+        def text(tokens: Tensor, is_target: bool) -> str:
+            tokens = utils.strip_pad(tokens, dictionary.pad()).int().cpu()
+            return self.vocabulary.decode(dictionary.string(tokens, escape_unk=is_target))
+
+        hypotheses = self.inference_step(generator, [model], sample)
+        outputs = [text(best["tokens"], False) for best, *_ in hypotheses]
+        targets = [text(tokens, True) for tokens in sample["target"]]
+        if self.cfg.eval_bleu_print_samples:
+            logger.info("example hypothesis: %s", to_one_line(outputs[0]))
+            logger.info("example reference: %s", to_one_line(targets[0]))
+        return corpus_bleu(self.validation_bleu, outputs, targets, sample["examples"])
+
+    @property
+    def validation_bleu(self) -> Reward:
+        """That of --eval-bleu."""
+        lang = self.cfg.target_lang
+        return load_bleu(lang, "tokenize=none") if self.cfg.eval_tokenized_bleu else load_bleu(lang)
 
     def read_typed(self, line: str) -> Example:
         """A line given to `fairseq-interactive`, as `dorb prepare` would have stored it."""

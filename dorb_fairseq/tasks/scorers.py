@@ -27,8 +27,14 @@ def announce_batch(examples: Iterable[Example]) -> None:
     _unscored_rows.extend(examples)
 
 
+def next_example(reference: str) -> Example:
+    """That of the row being scored. A stock task announces none, and has only its `reference`."""
+    return _unscored_rows.popleft() if _unscored_rows else Example("", [reference])
+
+
 class RewardScorer(BaseScorer):
     metric: ClassVar[str]
+    lang_flag = "--scoring-lang"
 
     def __init__(self, cfg: ScorerConfig) -> None:
         super().__init__(cfg)
@@ -38,8 +44,7 @@ class RewardScorer(BaseScorer):
         self._metrics = self._load_metrics()  # so that a bad setting stops the run before decoding
 
     def add_string(self, ref: str, pred: str) -> None:
-        decoded = Example("", [ref])
-        self._examples.append(_unscored_rows.popleft() if _unscored_rows else decoded)
+        self._examples.append(next_example(ref))
         self.pred.append(pred)
         if len(self.pred) == 1:  # rather than after decoding everything
             self._metrics.check_examples(self._examples)
@@ -58,7 +63,7 @@ class RewardScorer(BaseScorer):
 
         options = self.cfg.scoring_options.strip().removeprefix(":")
         spec = f"{self.metric}:{options}" if options else self.metric
-        return Metrics(spec, self.cfg.scoring_protocol, self._lang or "en", "--scoring-lang")
+        return Metrics(spec, self.cfg.scoring_protocol, self._lang or "en", self.lang_flag)
 
     def _measure(self) -> dict[str, "Measurement"]:
         check_outputs(self.pred, self._examples, "the generated text")

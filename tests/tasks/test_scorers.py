@@ -1,10 +1,14 @@
 """`fairseq-generate --scoring dorb_NAME`, with outputs that the test dictates."""
 
+import importlib.util
+import json
+
 import pytest
 import torch
 from fairseq import checkpoint_utils, options
 from fairseq.sequence_generator import SequenceGenerator
 from fairseq_cli import generate as generate_cli
+from sacrebleu.metrics import BLEU
 
 from dorb_fairseq.cli import main
 from dorb_fairseq.errors import DorbError
@@ -73,6 +77,57 @@ def test_a_prepared_folder_gives_the_language(generate, wmt_data):
         wmt_data, "--task wmt --scoring dorb_bleu_1", lambda i: encode("你好，世界！")
     )
     assert scorer.score() == pytest.approx(100 / 3)  # Only the first of three outputs matches.
+
+
+def prepare_rows(folder, lang, references):
+    rows = [{"source": f"row {row}", "target": text} for row, text in enumerate(references)]
+    (table := folder / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    flags = f"--train {table} --valid {table} --lang {lang} --out {folder}/data"
+    assert main(f"prepare table {flags}".split()) == 0
+    return folder / "data", PieceVocabulary.load(folder / "data" / MODEL_FILE).encode
+
+
+def eval_bleu(data):
+    """What --eval-bleu makes of the outputs that `generate` last dictated."""
+    flags = f"{toy.TRANSFORMER} --task text_to_text --eval-bleu"
+    model, criterion, batch = toy.build(data, flags)
+    task = criterion.task
+    return task._inference_with_bleu(task.sequence_generator, batch, model).score
+
+
+@pytest.mark.parametrize(
+    ("lang", "tokenize", "references"),
+    [
+        ("zho_Hans", "zh", ["一只猫在iPad上睡觉。", "他今天很忙。"]),
+        ("ja", "char", ["ねこがソファで寝ています。", "今日は忙しい。"]),
+        ("th", "char", ["แมวนอนอยู่บนโซฟา", "หมารออยู่ที่ประตู"]),
+        ("de", "13a", ["Der Hund schläft.\nDie Katze\twacht.", "Es regnet, und wir bleiben."]),
+    ],
+)
+def test_fairseqs_own_bleus_split_text_as_its_language_needs(
+    generate, tmp_path, capsys, lang, tokenize, references
+):
+    if lang == "ja" and importlib.util.find_spec("MeCab"):
+        tokenize = "ja-mecab"
+    data, encode = prepare_rows(tmp_path, lang, references)
+    outputs = [references[0], references[1][:-3]]
+    peer = BLEU(tokenize=tokenize).corpus_score(outputs, [references])
+    assert 50 < peer.score < 100
+    for flags, line in (("", f"BLEU4 = {peer.score:.2f} ("), ("--scoring sacrebleu", str(peer))):
+        scorer = generate(data, f"--task text_to_text {flags}", lambda i: encode(outputs[i]))
+        assert scorer.score() == pytest.approx(peer.score)
+        assert f"beam=5: {line}" in capsys.readouterr().out
+    assert eval_bleu(data) == pytest.approx(peer.score)
+
+
+def test_chinese_prepared_as_english_gets_no_bleu(generate, tmp_path, capsys):
+    data, encode = prepare_rows(tmp_path, "en", ["一只猫在睡觉。", "他今天很忙。"])
+    generate(data, "--task text_to_text", lambda i: encode("他今天很忙。"))
+    assert "no BLEU: the references are in Chinese" in capsys.readouterr().out
+    advised = "--task text_to_text --scoring dorb_bleu --scoring-lang zh"
+    assert generate(data, advised, lambda i: encode("他今天很忙。")).score() > 0
+    with pytest.raises(DorbError, match="`dorb prepare` --lang zh"):
+        eval_bleu(data)
 
 
 @pytest.fixture
