@@ -96,6 +96,8 @@ def _read_arrow(path: Path) -> Iterator[Row]:
                     for cells in batch.slice(start, _BATCH).to_pylist():
                         number += 1
                         yield Row(f"{path}, row {number}", cells)
+        except DorbError:  # which is a ValueError too
+            raise
         except (pyarrow.ArrowException, ValueError, OverflowError) as error:
             raise DorbError(f"{path} cannot be read: {str(error).splitlines()[0]}") from error
 
@@ -122,10 +124,13 @@ def _items(path: Path, wanted: Collection[str], layout: Layout) -> Iterator[tupl
     top = read_json(path, list[Raw] | dict[str, Raw], layout.encoding)
     rows = top if isinstance(top, list) else _rows_in(top, wanted, path)
     for number, row in enumerate(rows, 1):
-        place, text = f"{path}, item {number}", msgspec.json.encode(row).decode()
+        place, text = (
+            f"{path}, item {number}",
+            row if isinstance(row, Raw) else msgspec.json.encode(row),
+        )
         if len(text) > MAX_LINE_LENGTH:
-            raise DorbError(f"{place} has over {MAX_LINE_LENGTH:,} characters")
-        yield place, parse_json(text, place)
+            raise DorbError(f"{place} has over {MAX_LINE_LENGTH:,} bytes")
+        yield place, parse_json(str(text, "utf-8"), place)
 
 
 def _rows_in(top: dict[str, Raw], wanted: Collection[str], path: Path) -> Iterable[Any]:

@@ -11,7 +11,7 @@ from typing import Any
 from dorb_fairseq.corpora.table_rows import Layout, Row, name_key, require_distinct
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import content_suffix, open_bytes, read_lines
-from dorb_fairseq.limits import MAX_LINE_LENGTH
+from dorb_fairseq.limits import MAX_COLUMNS, MAX_LINE_LENGTH
 
 logger = logging.getLogger(__name__)
 
@@ -115,7 +115,7 @@ def read_workbook(path: Path, wanted: Collection[str], layout: Layout) -> Iterat
 def _sheet_records(path: Path, sheet: Any) -> Records:
     sheet.reset_dimensions()  # some programs state a wrong size, which would cut the table
     for number, values in enumerate(sheet.iter_rows(), 1):
-        if any(cells := list(map(_shown, values))):
+        if any(cells := list(map(_shown, values[: MAX_COLUMNS + 1]))):
             yield f"{path}, row {number}", cells
 
 
