@@ -92,7 +92,8 @@ def _store(
         except RecursionError as error:
             raise DorbError(f"{place} has too deep a nesting") from error
         # Among several lines, spacing has a meaning. Rows without a source stay apart.
-        source = hash(row.source.strip() if "\n" in row.source.strip() else tidy or offset)
+        text = row.source.strip() if "\n" in row.source.strip() else tidy
+        source = hash((text or offset, row.lang))
         rank = int.from_bytes(hashlib.sha256(f"{seed} {tidy}".encode()).digest()[:8], "big") >> 1
         is_usable = bool(tidy) and not example_excess(row)
         yield _Entry(split, source, hash(fold(tidy)), rank, offset, len(row.references), is_usable)

@@ -12,7 +12,7 @@ from typing import Any
 from dorb_fairseq.corpora.table_files import read_rows
 from dorb_fairseq.corpora.table_rows import Layout, Row, name_key, require_distinct
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.example import ALL_ROWS, Example
+from dorb_fairseq.example import ALL_ROWS, TARGET_LANG, Example
 
 MISSING: Any = object()
 
@@ -58,8 +58,8 @@ class Columns:
     def _learn_names(self, row: Row) -> None:
         require_distinct(row.cells, row.place)
         known = len(self._spellings)
-        for name in row.cells:
-            self._spellings.setdefault(_key(name), name.strip())
+        for name, key in zip(row.cells, map(_key, row.cells), strict=True):
+            self._spellings.setdefault(key, key if key == TARGET_LANG else name.strip())
         if len(self._spellings) > known:
             require_distinct(self._spellings, f"with {row.place}, the table")
         if ALL_ROWS in self._spellings:

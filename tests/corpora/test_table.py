@@ -155,6 +155,11 @@ def test_references_come_from_columns_lists_and_rows():
     assert found == [("a  b", "x", "y", "true"), ("7", "1.50")]
 
 
+def test_a_source_is_an_input_in_each_of_its_languages():
+    found = read("t.csv", "source,target,Target_Lang\na,x,de\na,y,zh\na,z,de\n")
+    assert [(e.lang, e.references) for e in found] == [("de", ["x", "z"]), ("zh", ["y"])]
+
+
 def test_rows_of_one_source_lose_no_value_and_extras_keep_their_type(caplog):
     first, second = read("t.csv", ",source,target,Topic\n0,a,x,7\n1,b,y,\n2,a,z,7\n")
     assert first.extras == {
