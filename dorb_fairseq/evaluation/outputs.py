@@ -22,7 +22,7 @@ from dorb_fairseq.evaluation.other_inputs import check_inputs, check_one_split
 from dorb_fairseq.evaluation.references import count_to_last_text
 from dorb_fairseq.evaluation.row_matching import in_order_of
 from dorb_fairseq.evaluation.table_texts import USUAL_NAMES, Side, first_text
-from dorb_fairseq.example import Example
+from dorb_fairseq.example import ALL_ROWS, Example
 from dorb_fairseq.text.lines import from_one_line
 
 logger = logging.getLogger(__name__)
@@ -126,8 +126,9 @@ def _with_blank_rows(table: dict[str, Example], side: Side, inputs: int) -> list
     """A spreadsheet saves an empty output in a lone column as a blank row, which readers skip."""
     numbered = {int(place.rpartition(" ")[2]): row for place, row in table.items()}
     numbers = range(1 if side.layout.columns else 2, max(numbered) + 1)
-    is_plain = all("\n" not in "".join(row.references) for row in table.values())
-    if not is_plain or len(numbers) != inputs or min(numbered) not in numbers:
+    cells = [cells for row in table.values() for cells in row.extras[ALL_ROWS]]
+    is_lone = all(len(row) == 1 and "\n" not in str(*row.values()) for row in cells)
+    if not is_lone or len(numbers) != inputs or min(numbered) not in numbers:
         return []
     return [numbered.get(number, Example("", [])) for number in numbers]
 

@@ -74,7 +74,8 @@ def read_table(path: Path, side: Side) -> dict[str, Example]:
     elif {*map(name_key, names)} & {*map(name_key, others)}:
         names = []
     if not names:
-        advice = "; without a header, name them all, as in --columns id,text" if is_grid else ""
+        sample = "id,text" if len(header.cells) > 1 else "text"
+        advice = f"; without a header, name them all, as in --columns {sample}" if is_grid else ""
         raise DorbError(
             f"{path} is a table with the columns {list_columns(header)}: "
             f"choose {'one of those ' if side.columns else ''}with {side.flag}{advice}"
@@ -159,5 +160,7 @@ def _only_column(header: Row, rows: Sequence[Row], side: Side, is_grid: bool) ->
     if side.columns or len(left) != 1:
         return []
     if is_grid and len(header.cells) == 1:
-        return left if is_name(left[0], [row.cells[left[0]] for row in rows]) else []
+        texts = [row.cells[left[0]] for row in rows]
+        is_title = name_key(texts[0]) in USUAL_NAMES[side.flag]
+        return left if is_name(left[0], texts) and not is_title else []
     return left

@@ -191,6 +191,8 @@ def test_a_split_saved_by_datasets(chrf):
         ("--hyp-column mine", {"hyp": jsonl(prediction=OUTPUTS)}, "columns 'prediction'"),
         ("--source-column en", {"ref": jsonl(target=FIRST)}, "no --source-column 'en'"),
         ("--columns id,source,text", {"hyp": NUMBERED}, "holds nothing"),
+        ("", {"hyp_csv": "Run 3\n" + grid(output=FIRST[:3])}, "--columns text"),
+        ("", {"hyp_csv": "id,output\n0,a\n\n1,b\n2,c\n"}, "has 3 rows"),
         # A column is never scored against itself.
         ("", {"ref": None}, "give the references"),
         ("", {"hyp": jsonl(id=IDS, prediction=OUTPUTS), "ref": None}, "--ref-column"),
