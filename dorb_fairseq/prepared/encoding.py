@@ -44,6 +44,7 @@ def write_split(
             stack.enter_context(token_writer(folder / f"{prefix}.{lang}", len(vocabulary)))
             for lang in langs
         ]
+        offset = 0
         for example in progress(spool, f"encoding {split}"):
             items, lost = encoder.encode(example)
             if settings.cuts:
@@ -58,10 +59,10 @@ def write_split(
             if spool.has_references and not example.references:
                 kept_despite["no reference"] += 1
             for item in items:
-                offsets.write(OFFSET.pack(lines.tell()))
+                offsets.write(OFFSET.pack(offset))
                 for append, ids in zip(sides, item, strict=False):
                     append(cut(ids, settings.max_length) if settings.cuts else ids)
-            lines.write(to_line(example))
+            offset += lines.write(to_line(example))
             counts.inputs += 1
             counts.references += len(example.references)
             for character in sorted(lost):

@@ -15,6 +15,8 @@ from dorb_fairseq.prepared.manifest import require_split
 
 OFFSET = struct.Struct("<Q")
 
+_to_json = json.JSONEncoder(ensure_ascii=False).encode  # `json.dumps` would make one for each line
+
 
 def examples_path(folder: Path, split: str) -> Path:
     return folder / f"{split}.examples.jsonl"
@@ -25,11 +27,11 @@ def offsets_path(folder: Path, split: str) -> Path:
 
 
 def to_line(example: Example) -> bytes:
-    return json.dumps(vars(example), ensure_ascii=False).encode() + b"\n"
+    return _to_json(vars(example)).encode() + b"\n"
 
 
 def from_line(line: bytes) -> Example:
-    return Example(**json.loads(line))
+    return Example(**json.loads(line.decode()))
 
 
 def read_examples(folder: Path, split: str) -> Iterator[Example]:

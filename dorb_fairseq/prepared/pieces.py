@@ -101,12 +101,10 @@ class PieceVocabulary(Vocabulary):
         return " ".join(self._names[index] for index in self.ids(text)[:-1])
 
     def decode(self, tokens: str) -> str:
-        if self._concatenates and "<" not in (plain := tokens.replace("<0x0A>", "\n")):
-            text = _concatenate(plain)  # no other bytes, nothing unknown: most outputs
+        if self._concatenates and "<" not in tokens:  # no bytes, nothing unknown: most outputs
+            text = _concatenate(tokens)
         else:
-            text = self._verbatim.decode_pieces(tokens.split())
-            if SPECIALS[UNK] in tokens:  # which SentencePiece prints with spaces of its own
-                text = _UNKNOWN.sub(" ⁇ ", text).removesuffix(" ")
+            text = self._decode_bytes(tokens)
         text = text.removeprefix(self._before).removesuffix(self._after)
         return text if self.keeps_spacing else tidy_spaces(text)
 
@@ -150,6 +148,15 @@ class PieceVocabulary(Vocabulary):
             elif part:
                 pieces += self._verbatim.encode(part, out_type=kind)
         return pieces
+
+    def _decode_bytes(self, tokens: str) -> str:
+        plain = tokens.replace("<0x0A>", "\n").replace("<0x09>", "\t")  # the commonest
+        if self._concatenates and "<" not in plain:
+            return _concatenate(plain)
+        text = self._verbatim.decode_pieces(tokens.split())
+        if SPECIALS[UNK] in tokens:  # which SentencePiece prints with spaces of its own
+            return _UNKNOWN.sub(" ⁇ ", text).removesuffix(" ")
+        return text
 
     def _text(self, ids: Sequence[int]) -> str:
         return self.decode(" ".join(map(self._names.__getitem__, ids[:-1])))
