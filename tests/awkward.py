@@ -8,6 +8,7 @@ from omegaconf import OmegaConf
 
 from dorb_fairseq.criterions.batches import BatchReader
 from dorb_fairseq.example import Example
+from dorb_fairseq.prepared import read_manifest
 from dorb_fairseq.prepared.build import build_folder
 from dorb_fairseq.prepared.settings import Settings
 from dorb_fairseq.rewards.loading import load_reward
@@ -50,7 +51,7 @@ def prepare(folder, texts, vocabulary, **options):
 
 def open_task(folder):
     config = {
-        "task": {"_name": "text_to_text", "data": str(folder)},
+        "task": {"_name": read_manifest(folder).task, "data": str(folder)},
         "dataset": {"train_subset": "train", "dataset_impl": None, "required_seq_len_multiple": 1},
         "common_eval": {"post_process": None},
     }

@@ -112,10 +112,10 @@ class TokenizerVocabulary(Vocabulary):
 
     def _respell(self, text: str) -> str:
         for marker, spelling in self._spellings.items():
-            if spelling:
+            if spelling.strip():
                 text = text.replace(marker, spelling)
-            elif marker in text:  # It goes with one of its spaces.
-                text = " ".join(filter(None, (part.strip(" ") for part in text.split(marker))))
+            else:  # a break, which takes the place of the spaces around the marker too
+                text = re.sub(f" ?{re.escape(marker)} ?", spelling or " ", text)
         return text
 
     def _body(self, side: str, text: str) -> list[int]:

@@ -27,7 +27,7 @@ class SummarizationTask(PreparedTask):
 
     def as_lines(self, output: str) -> str:
         """An output as rewards read it, with a sentence a line."""
-        if self.manifest.vocabulary == TokenizerVocabulary.kind:  # which has no token for a break
+        if self.manifest.vocabulary == TokenizerVocabulary.kind:  # T5 cannot write a line break
             return sentence_lines(output)
         return with_line_breaks(output)
 

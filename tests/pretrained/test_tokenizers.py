@@ -99,6 +99,15 @@ def test_t5_earns_the_top_reward_though_it_loses_spacing(real, tmp_path):
     assert manifest.format_version == 1
 
 
+def test_a_summary_keeps_its_own_line_breaks_where_they_can_be_written(pretrained, tmp_path):
+    lines = ["He left. She stayed in the U.S.", "They\xa0met."]
+    story = tmp_path / "a.story"
+    story.write_text("\n\n@highlight\n\n".join(["An article.", *lines]))
+    flags = f"--train {story} --valid {story} --hf-tokenizer {pretrained('bart').folder}"
+    assert main(f"prepare cnndm {flags} --out {tmp_path}/data".split()) == 0
+    assert awkward.read_back(tmp_path / "data")[1] == ["\n".join(lines)]
+
+
 def test_t5_blames_the_characters_that_it_changes(real):
     assert come_back(real(T5[0]), "ﬁne… cafe\u0301 {<sep> </s>")[1] == set("ﬁ…\u0301{<")
 

@@ -46,9 +46,8 @@ def test_each_text_task_trains_and_generates(
     raw.write_text(write(name_rows(4, seed=1)))
     preparing = f"prepare {name} --train {raw} --valid {raw} --hf-tokenizer {folder} --out {data}"
     assert main(preparing.split()) == 0
-    assert not json.loads((data / "manifest.json").read_text())["splits"]["train"][
-        "lost_characters"
-    ]
+    lost = json.loads((data / "manifest.json").read_text())["splits"]["train"]["lost_characters"]
+    assert lost == ({"\n": 4} if task == "summarization" else {})
 
     flags = f"--task {task} --arch hf_seq2seq --hf-model {folder} --criterion scst {SHORT}"
     _, criterion, batch = toy.build(data, flags)

@@ -44,7 +44,7 @@ def _run(args: argparse.Namespace) -> None:
         "summarization",
         ("article", args.lang),
         markers=[SENTENCE_BREAK],
-        spellings={SENTENCE_BREAK: ""},  # ROUGE-Lsum then finds sentences by their punctuation
+        spellings={SENTENCE_BREAK: "\n"},
         options={"max_words": args.max_words, "max_summary_words": args.max_summary_words},
         target=lambda summary: summary_target(summary, args.max_summary_words),
     )

@@ -123,7 +123,8 @@ def _make_ordinary(tokens: set[str], folder: Path) -> None:
 
 
 def _card(blueprint: Blueprint) -> str:
-    rows = [f"- `{marker}` as `{text}`\n" for marker, text in blueprint.spellings.items() if text]
+    spellings = blueprint.spellings.items()
+    rows = [f"- `{marker}` as `{text}`\n" for marker, text in spellings if text.strip()]
     markers = (
         "".join(["\nInputs spell the task's markers in plain text:\n\n", *rows]) if rows else ""
     )
