@@ -42,8 +42,13 @@ def add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
         help="files of lines, where a blank one is an absent reference; tables, COCO annotations "
         "(.json) or WebNLG (.xml) (default: the table of the outputs)",
     )
-    references.add_argument("--data", type=Path, metavar="DIR", help="a prepared folder")
+    references.add_argument(
+        "--data", type=Path, metavar="DIR", help="a prepared folder, or fairseq's data-bin"
+    )
     parser.add_argument("--split", metavar="NAME", help="the split of --data, such as test")
+    parser.add_argument(
+        "--lang-pair", metavar="SRC-TGT", help="the direction in a data-bin that has several"
+    )
     parser.add_argument(
         "--metrics", metavar="A,B", help="any rewards, such as bleu,chrf (default: the protocol's)"
     )
@@ -87,7 +92,7 @@ def measure_files(paths: Sequence[Path], args: argparse.Namespace) -> dict[str, 
     from dorb_fairseq.evaluation.metrics import Metrics
     from dorb_fairseq.evaluation.outputs import line_up_runs, read_output_file
     from dorb_fairseq.evaluation.references import read_reference_files, read_split
-    from dorb_fairseq.prepared import read_manifest
+    from dorb_fairseq.prepared.manifest import MANIFEST_FILE, read_manifest
     from dorb_fairseq.rewards.loading import language_of
 
     if bool(args.data) != bool(args.split):
@@ -97,8 +102,15 @@ def measure_files(paths: Sequence[Path], args: argparse.Namespace) -> dict[str, 
     files = [read_output_file(path, hyp) for path in paths]
     if not (args.ref or args.data or files[0].is_table):
         raise DorbError("give the references as --ref, or as --data and --split")
-    protocol = args.protocol
-    if args.data:
+    protocol, join = args.protocol, None
+    if args.data and any(args.data.glob("dict.*txt")) and not (args.data / MANIFEST_FILE).exists():
+        from dorb_fairseq.cli.data_bin import DataBin
+
+        data = DataBin(args.data, args.split, args.lang, args.lang_pair)
+        examples, lang, join = data.examples, data.lang, data.join
+    elif args.lang_pair:
+        raise DorbError("--lang-pair is for a --data that `fairseq-preprocess` wrote")
+    elif args.data:
         examples = read_split(args.data, args.split)
         manifest = read_manifest(args.data)
         lang = args.lang or manifest.target_lang
@@ -109,7 +121,7 @@ def measure_files(paths: Sequence[Path], args: argparse.Namespace) -> dict[str, 
         examples = read_reference_files(refs, language_of(lang), ref, files[0].size)
     metrics = Metrics(args.metrics, protocol, lang, learned=args.learned)
     if args.subset is None:
-        return metrics.measure(*line_up_runs(files, examples))
+        return metrics.measure(*line_up_runs(files, examples, join))
     chosen = metrics.subsets(examples).get(args.subset)
     if chosen is None:
         raise DorbError(
