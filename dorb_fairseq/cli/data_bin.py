@@ -8,14 +8,14 @@ from pathlib import Path
 
 from fairseq.data import Dictionary, data_utils
 
-from dorb_fairseq.criterions.detokenizer import UNKNOWN, build_detokenizer, real_symbols
-from dorb_fairseq.criterions.piece_styles import SUBWORD_NMT, find_style
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.evaluation.generate_log import Outputs
 from dorb_fairseq.evaluation.references import all_referenced
 from dorb_fairseq.example import Example
 from dorb_fairseq.files import read_lines
 from dorb_fairseq.prepared.vocabulary import dictionary_path
+from dorb_fairseq.tasks.detokenizer import UNKNOWN, build_detokenizer, real_symbols
+from dorb_fairseq.tasks.piece_styles import SUBWORD_NMT, find_style
 from dorb_fairseq.text.languages import language_of
 
 logger = logging.getLogger(__name__)

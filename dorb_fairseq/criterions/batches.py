@@ -10,15 +10,15 @@ from torch import Tensor
 
 from dorb_fairseq.criterions import speech  # noqa: F401
 from dorb_fairseq.criterions.config import ScstConfig
-from dorb_fairseq.criterions.detokenizer import UNKNOWN, build_detokenizer, printed_pieces
 from dorb_fairseq.criterions.languages import Languages, Pair
 from dorb_fairseq.criterions.row_reader import RowReader
-from dorb_fairseq.criterions.spelling import Spelling
 from dorb_fairseq.decoding.policy import Policy
 from dorb_fairseq.decoding.rules import OutputRules
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.tasks.dataset import Batch
+from dorb_fairseq.tasks.detokenizer import UNKNOWN, build_detokenizer, printed_pieces
+from dorb_fairseq.tasks.spelling import Spelling
 from dorb_fairseq.text.scripts import UNKNOWN_IN_REFERENCE
 
 logger = logging.getLogger(__name__)

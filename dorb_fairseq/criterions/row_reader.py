@@ -6,7 +6,7 @@ from dataclasses import replace
 from fairseq.data.encoders.moses_tokenizer import MosesTokenizer, MosesTokenizerConfig
 from torch import Tensor
 
-from dorb_fairseq.criterions.detokenizer import Detokenizer, Step
+from dorb_fairseq.tasks.detokenizer import Detokenizer, Step
 from dorb_fairseq.text.languages import language_of
 
 

@@ -16,6 +16,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _PIECES = re.compile(r"▁|\S@@(?: |$)|Ġ\S* Ġ\S* Ġ|\w ##\w|</w>|<0x[0-9A-F]{2}>")
+_WORD_SEAMS = re.compile(r"\w(@@ | ##)\w")  # only in lines with a rare word, so not in most
 _STRAY_SHARE = 0.01  # A model can write anything now and then.
 _ONLY_NUMBERS = re.compile(r"^\d+(?: \d+)+$")
 # What one side may do and the other not, with the difference in share that is worth a warning.
@@ -34,11 +35,12 @@ def check_outputs(outputs: Sequence[str], examples: Sequence[Example], place: st
     outputs = _sample(outputs)
     references = _first_references(examples)
     advice = "generate with --post-process sentencepiece or subword_nmt, or with the data's --bpe"
-    if _share(_PIECES, outputs) > _STRAY_SHARE:
+    in_references = _share(_PIECES, references)  # which real text may hold, and a model learn
+    if in_references > 0.5 or _share(_WORD_SEAMS, references) > _STRAY_SHARE:
+        raise DorbError("the references hold subword pieces: use the text from before BPE")
+    if _share(_PIECES, outputs) > _STRAY_SHARE + 1.5 * in_references:
         shown = next(filter(_PIECES.search, outputs))[:60]
         raise DorbError(f"{place} holds subword pieces, as in {shown!r}: {advice}")
-    if _share(_PIECES, references) > _STRAY_SHARE:
-        raise DorbError("the references hold subword pieces: use the text from before BPE")
     if _share(_ONLY_NUMBERS, outputs) > 0.5:
         problem = f"{place} holds numbers that look like GPT-2's subword ids: {advice}"
         if _share(_ONLY_NUMBERS, references) < 0.5:

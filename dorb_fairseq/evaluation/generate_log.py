@@ -46,7 +46,7 @@ def read_generate_log(lines: Sequence[str], path: Path, inputs: int) -> Outputs:
         elif kind == "D":
             if index in outputs and index != previous:
                 raise DorbError(f"{path}, line {number} repeats D-{index}: it holds several runs")
-            outputs.setdefault(index, from_one_line(_MODEL_SCORE.sub("", text).strip()))
+            outputs.setdefault(index, from_one_line(_MODEL_SCORE.sub("", text)))
             previous = index
     if not outputs:
         raise DorbError(

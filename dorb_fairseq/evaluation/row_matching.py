@@ -16,10 +16,10 @@ def pooled(rows: Sequence[Example], side: Side) -> list[list[Example]]:
     """The inputs if rows that repeat a source are one input, and if those that repeat an id are."""
     readings = []
     for keys in ([" ".join(row.source.split()) for row in rows], _ids(rows, side.id_names)):
-        groups: dict[str, list[Example]] = {}
+        groups: dict[tuple[str, str | None], list[Example]] = {}
         for key, row in zip(keys, rows, strict=False):
-            groups.setdefault(key, []).append(row)
-        if 0 < len(groups) < len(rows) and all(groups):
+            groups.setdefault((key, row.lang), []).append(row)
+        if 0 < len(groups) < len(rows) and all(keys):
             readings.append([_as_one(group) for group in groups.values()])
     return readings
 

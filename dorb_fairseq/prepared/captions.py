@@ -1,6 +1,5 @@
 """Captions as a model writes them, and the images that a prepared folder names."""
 
-import logging
 from pathlib import Path
 
 import regex
@@ -10,8 +9,6 @@ from dorb_fairseq.errors import DorbError
 from dorb_fairseq.prepared.examples import read_examples
 from dorb_fairseq.prepared.manifest import read_manifest
 from dorb_fairseq.prepared.vocabulary import tidy_spaces
-
-logger = logging.getLogger(__name__)
 
 _LOOSE_CLITIC = regex.compile(r"(?<=\w) (?=(?:'(?:s|m|d|re|ve|ll)|n't)\b)")  # Flickr's "dog 's"
 _INSIDE_WORD = r"(?<=\w)['/-](?=\w)|(?<=\d)[.,:](?=\d)"
@@ -28,19 +25,11 @@ def list_images(folder: Path) -> list[ImageName]:
     """The images of all splits, each once."""
     ids: dict[str, str] = {}
     for split in read_manifest(folder).splits:
-        shared = []
         for example in read_examples(folder, split):
             file, image_id = ImageName.of(example)
-            if file in ids:
-                shared.append(file)
             if ids.setdefault(file, image_id) != image_id:
                 raise DorbError(
                     f"the images with the ids {ids[file]} and {image_id} are both named {file}: "
                     "put its folder before each name"
                 )
-        if shared:
-            logger.warning(
-                "%s: %d of its images, such as %s, are also in an earlier split; see --%s-list",
-                *(split, len(shared), shared[0], split),
-            )
     return list(map(ImageName, ids, ids.values()))

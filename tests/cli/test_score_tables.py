@@ -248,6 +248,16 @@ def test_line_breaks_come_back_from_logs_and_lines(chrf):
     assert chrf(hyp=text, ref=line) == 100
 
 
+def test_real_text_may_hold_the_marks_of_pieces(chrf):
+    texts = [*FIRST, "the bars ▁▃▅ rise", "the byte <0x0A>"]
+    assert chrf(hyp=lines(texts), ref=lines(texts)) == 100
+
+
+def test_a_sources_rows_are_pooled_within_each_language(chrf):
+    ref = jsonl(source="aaa", target=["gut", "很好", "fein"], target_lang=["de", "zh", "de"])
+    assert chrf(hyp=lines(["fein", "很好"]), ref=ref) == 100
+
+
 def test_e2e_as_published(chrf, shared):
     path = shared / "data/e2e/testset_w_refs.csv.xz"
     references = {}

@@ -13,9 +13,9 @@ from sacremoses import MosesTokenizer
 from subword_nmt import apply_bpe, learn_bpe
 
 from dorb_fairseq.cli import main
-from dorb_fairseq.criterions.detokenizer import build_detokenizer
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.rewards import Example, load_reward
+from dorb_fairseq.tasks.detokenizer import build_detokenizer
 from tests import toy
 
 TEXTS = [

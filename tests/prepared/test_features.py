@@ -143,7 +143,7 @@ def test_images_in_two_splits_are_reported_and_stored_once(tmp_path, caplog):
     (tmp_path / "list.txt").write_text("100.jpg#0\tA dog\n")
     arrays = captioned.write_arrays(tmp_path / "arrays", 1)
     assert captioned.prepare(tmp_path / "list.txt", tmp_path / "out", "--features", arrays) == 0
-    assert "valid: 1 of its images, such as 100.jpg, are also in an earlier split" in caplog.text
+    assert "train and valid share 1 of their sources" in caplog.text
     assert (tmp_path / "out/features.bin").stat().st_size == 2 * regions(0).size
 
 

@@ -13,12 +13,12 @@ from fairseq.data.encoders.sentencepiece_bpe import SentencepieceBPE
 from fairseq.data.encoders.space_tokenizer import SpaceTokenizer
 from torch import Tensor
 
-from dorb_fairseq.criterions import piece_styles
-from dorb_fairseq.criterions.piece_styles import SENTENCEPIECE, SUBWORD_NMT, Counts, Style
-from dorb_fairseq.criterions.spelling import Spelling
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.prepared.vocabulary import Vocabulary
+from dorb_fairseq.tasks import piece_styles
 from dorb_fairseq.tasks.dictionary import OpenDictionary, TokenizerDictionary
+from dorb_fairseq.tasks.piece_styles import SENTENCEPIECE, SUBWORD_NMT, Counts, Style
+from dorb_fairseq.tasks.spelling import Spelling
 
 logger = logging.getLogger(__name__)
 
