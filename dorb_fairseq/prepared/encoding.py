@@ -93,14 +93,14 @@ class _Encoder:
         sources, targets, lost = {}, [], set()
         for text in dict.fromkeys(texts):
             sources[text] = ids = vocabulary.source_ids(text, example.source)
-            lost |= self._check(vocabulary.with_prefix(text), ids, example.source)
+            read = vocabulary.with_prefix(text)
+            lost |= self._note(read, vocabulary.lost_in_source(read, ids, example.source))
         for text in map(settings.target, example.references or [""]):
             targets.append(ids := vocabulary.ids(text, example.source))
-            lost |= self._check(text, ids, example.source)
+            lost |= self._note(text, vocabulary.lost_characters(text, ids, example.source))
         return [(sources[x], target) for x, target in zip(texts, targets, strict=False)], lost
 
-    def _check(self, text: str, ids: list[int], source: str) -> set[str]:
-        lost = self.vocabulary.lost_characters(text, ids, source)
+    def _note(self, text: str, lost: set[str]) -> set[str]:
         if not self.has_spelled_spacing and lost <= {RARE_WORDS}:
             self.has_spelled_spacing = text != self.vocabulary.flattened(text)
         return lost

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Callable
 from functools import cache
 
-# Two losses that are not simply a character's. The manifest counts them under these names.
-SPACES = " "  # in a run, at an end of a text, or beside an added token
+# Losses that are not simply a character's. The manifest counts them under these names.
+SPACES = " "  # in a run, or at an end of a text
+BESIDE_ADDED_TOKENS = "<added>"  # a source's spacing there
 RARE_WORDS = "<unk>"
 
 _EXTRA_SPACE = re.compile(r"\A | \Z|  ")

@@ -4,14 +4,14 @@ import hashlib
 import json
 import logging
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.prepared.language_tags import language_tag, language_tags, needs_languages
-from dorb_fairseq.prepared.losses import Losses
+from dorb_fairseq.prepared.losses import BESIDE_ADDED_TOKENS, Losses
 from dorb_fairseq.prepared.vocabulary import Vocabulary, tidy_spaces
 from dorb_fairseq.pretrained import load_tokenizer
 
@@ -58,9 +58,15 @@ class TokenizerVocabulary(Vocabulary):
         self._printed = {x: i for x, i in self._numbers.items() if i not in self._controls}
         added = tokenizer.added_tokens_decoder
         self._added_numbers = {token.content: index for index, token in added.items()}
-        self._added = _added_pattern(added.values())
         self._space = "▁" if "▁" in self._numbers else "Ġ"  # SentencePiece's, or byte-level
         self._backend = tokenizer.backend_tokenizer if tokenizer.is_fast else None
+        # A byte-level tokenizer can be told to read "</s>" as text. For others we spell it out.
+        self.splits_controls = tokenizer.is_fast and self._space == "Ġ"
+        spelled = [added[index] for index in added.keys() & self._controls]
+        if self.splits_controls:
+            self._backend, spelled = _splitting(self._backend, self._controls), []
+        self._spelled = _pattern(spelled)
+        self._added = _pattern([*spelled, *(added[x] for x in added.keys() - self._controls)])
         self._before = ""  # then the space, if any, that it puts before a text and keeps there
         self._before = " " * self._round_trip("a").startswith(" ")
         self._losses = Losses(self._round_trip)
@@ -78,10 +84,15 @@ class TokenizerVocabulary(Vocabulary):
         return " ".join(filter(None, (self.prefix, source)))
 
     def source_ids(self, text: str, source: str = "") -> list[int]:
-        return [*self._source_opening, *self._body("text", self.with_prefix(text)), self.eos]
+        """The tokenizer's own, even where they lack a space before an added token.
+
+        The model was pretrained on those, and reads them again once it is exported.
+        """
+        body = self._body("text", self.with_prefix(text), self._spelled)
+        return [*self._source_opening, *body, self.eos]
 
     def ids(self, text: str, source: str = "") -> list[int]:
-        return [*self.opening, *self._body("text_target", text), self.eos]
+        return [*self.opening, *self._body("text_target", text, self._added), self.eos]
 
     def encode(self, text: str) -> str:
         return " ".join(self.symbols[index] for index in self.source_ids(text)[:-1])
@@ -98,8 +109,25 @@ class TokenizerVocabulary(Vocabulary):
         return self.tokenizer.decode([self._numbers[symbol]]).replace(" ", "▁") or symbol
 
     def lost_characters(self, text: str, ids: Sequence[int], source: str = "") -> set[str]:
-        back = self._text([index for index in ids if index not in self._controls])
-        return self._losses.between(self._respell(text), back)
+        return self._losses.between(self._respell(text), self._text(ids))
+
+    def lost_in_source(self, text: str, ids: Sequence[int], source: str = "") -> set[str]:
+        if not self._added.search(text):
+            return self.lost_characters(text, ids)
+        exact = self._body("text", text, self._added)
+        lost = self.lost_characters(text, exact)
+        if self._text(self.with_spaces(ids)) != self._text(exact):
+            lost.add(BESIDE_ADDED_TOKENS)
+        return lost
+
+    def with_spaces(self, source_ids: Iterable[int]) -> list[int]:
+        """A source as it is printed: with the space that an added token takes in, as T5's do."""
+        ids: list[int] = []
+        for index in source_ids:
+            if index in self._taking_in_a_space and len(ids) > len(self._source_opening):
+                ids += self._spell(self._space)
+            ids.append(index)
+        return ids
 
     def spans(self, text: str) -> list[tuple[int, int]]:
         raise DorbError("this model needs a folder that was prepared without --hf-tokenizer")
@@ -118,29 +146,38 @@ class TokenizerVocabulary(Vocabulary):
                 text = re.sub(f" ?{re.escape(marker)} ?", spelling or " ", text)
         return text
 
-    def _body(self, side: str, text: str) -> list[int]:
+    @cached_property
+    def _taking_in_a_space(self) -> set[int]:
+        return {
+            self._added_numbers[text]
+            for text in self.added_text
+            if self._tokenize("text", f"a {text}") == self._tokenize("text", f"a{text}")
+        }
+
+    def _body(self, side: str, text: str, spaced_tokens: re.Pattern[str]) -> list[int]:
         text = self._respell(text)
         if not self.keeps_spacing:
             return self._tokenize(side, tidy_spaces(text))
         # T5 would join the words around a vertical tab. What it cannot write becomes a space.
         text = _ODD_SPACE.sub(lambda x: x[0] if self._losses.survives(x[0]) else " ", text)
-        return self._with_added_tokens(side, text)
+        return self._spaced_as_given(side, *spaced_tokens.split(text))
 
-    def _with_added_tokens(self, side: str, text: str) -> list[int]:
-        """Left to itself, a tokenizer may drop a space before one, and put a space after it."""
-        *parts, last = self._added.split(text)
-        if not parts:
-            return self._tokenize(side, last)
-        ids: list[int] = []
-        for plain, added in zip([*parts[::2], last], [*parts[1::2], ""], strict=True):
-            tokens = self._tokenize(side, plain)
-            names = [self.symbols[index] for index in tokens] or [""]
-            if ids and not plain.startswith(" ") and names[0].startswith(self._space):
-                tokens[:1] = self._spell(names[0][1:])
-            if added and plain.endswith(" ") and not names[-1].endswith(self._space):
-                tokens += self._spell(self._space)
-            index = self._added_numbers.get(added, self.eos)
-            ids += tokens + (self._spell(added) if index in self._controls else [index])
+    def _spaced_as_given(self, side: str, plain: str, *rest: str) -> list[int]:
+        """For plain texts with an added token between each two.
+
+        Left to itself, a tokenizer may drop the space before such a token, and put one after it.
+        """
+        ids = self._tokenize(side, plain)
+        for added, after in zip(rest[::2], rest[1::2], strict=True):
+            if plain.endswith(" ") and not (ids and self.symbols[ids[-1]].endswith(self._space)):
+                ids += self._spell(self._space)
+            index = self._added_numbers[added]
+            ids += self._spell(added) if index in self._controls else [index]
+            plain, tokens = after, self._tokenize(side, after)
+            first = self.symbols[tokens[0]] if tokens else ""
+            if first.startswith(self._space) and not plain.startswith(" "):
+                tokens[:1] = self._spell(first[1:])
+            ids += tokens
         return ids
 
     def _spell(self, token: str) -> list[int]:
@@ -150,20 +187,20 @@ class TokenizerVocabulary(Vocabulary):
         ]
 
     def _tokenize(self, side: str, text: str) -> list[int]:
-        if self._backend:  # several times faster than through transformers
+        if self._backend and self.keeps_spacing:  # several times faster than through transformers
             ids = self._backend.encode(text, add_special_tokens=False).ids
         else:
             ids = self.tokenizer(**{side: text}, add_special_tokens=False, verbose=False).input_ids
         ends = (self.pad, self.eos, self.bos)  # Nothing in a user's text may end it.
         return [self.unk if index in ends else index for index in ids]
 
-    def _text(self, ids: list[int]) -> str:
+    def _text(self, ids: Iterable[int]) -> str:
+        ids = [index for index in ids if index not in self._controls]
         text = (self._backend or self.tokenizer).decode(ids, skip_special_tokens=False)
         return text.removeprefix(self._before)
 
     def _round_trip(self, text: str) -> str:
-        ids = self._with_added_tokens("text_target", text)
-        return self._text([index for index in ids if index not in self._controls])
+        return self._text(self._spaced_as_given("text_target", *self._added.split(text)))
 
     def _find_controls(self) -> set[int]:
         """Tokens that are no part of any text. Text that looks like one is spelled out."""
@@ -208,7 +245,17 @@ def _load_for_languages(name: str, langs: Sequence[str]) -> Any:
     return load(src_lang=source, tgt_lang=target)
 
 
-def _added_pattern(tokens: Iterable[Any]) -> re.Pattern[str]:
+def _splitting(backend: Any, controls: Collection[int]) -> Any:
+    """A copy that reads the text of a control token as plain text, and other added ones whole."""
+    saved = json.loads(backend.to_str())
+    for token in saved["added_tokens"]:
+        token["special"] = token["id"] in controls
+    backend = backend.from_str(json.dumps(saved))
+    backend.encode_special_tokens = True
+    return backend
+
+
+def _pattern(tokens: Iterable[Any]) -> re.Pattern[str]:
     """Splits a text where the tokenizer does, and keeps the tokens between the parts."""
     forms = (
         (r"(?<!\w){}(?!\w)" if token.single_word else "{}").format(re.escape(token.content))

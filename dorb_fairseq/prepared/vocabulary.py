@@ -42,6 +42,10 @@ class Vocabulary(ABC):
     def lost_characters(self, text: str, ids: Sequence[int], source: str = "") -> set[str]:
         """What of a text does not come back from its `ids`. Empty only if all of it does."""
 
+    def lost_in_source(self, text: str, ids: Sequence[int], source: str = "") -> set[str]:
+        """The same for `source_ids`."""
+        return self.lost_characters(text, ids, source)
+
     def flattened(self, text: str) -> str:
         """The text as it is tokenised without `keeps_spacing`."""
         return tidy_spaces(text)

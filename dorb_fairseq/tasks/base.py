@@ -16,7 +16,7 @@ from dorb_fairseq.prepared.tokenizer import TokenizerVocabulary
 from dorb_fairseq.prepared.vocabulary import Vocabulary, dictionary_path
 from dorb_fairseq.tasks.config import PreparedConfig
 from dorb_fairseq.tasks.dataset import ExampleDataset, MoreInputs
-from dorb_fairseq.tasks.dictionary import OpenDictionary, TokenizerDictionary
+from dorb_fairseq.tasks.dictionary import OpenDictionary, SourceDictionary, TokenizerDictionary
 from dorb_fairseq.tasks.generating import GeneratingTask
 
 
@@ -31,13 +31,13 @@ class PreparedTask(GeneratingTask):
         self.folder, self.manifest = Path(str(cfg.data)), manifest
         self.vocabulary = vocabulary = load_vocabulary(self.folder, manifest)
         if isinstance(vocabulary, TokenizerVocabulary):
-            dictionary, self.opening_tokens = TokenizerDictionary(vocabulary), vocabulary.opening
+            source, target = SourceDictionary(vocabulary), TokenizerDictionary(vocabulary)
+            self.opening_tokens = vocabulary.opening
         else:
-            dictionary = OpenDictionary.load(
-                str(dictionary_path(self.folder, manifest.target_lang))
-            )
-        dictionary.prepared_lang = manifest.target_lang  # for fairseq-generate's scorers
-        super().__init__(cfg, dictionary, dictionary)
+            path = dictionary_path(self.folder, manifest.target_lang)
+            source = target = OpenDictionary.load(str(path))
+        target.prepared_lang = manifest.target_lang  # for fairseq-generate's scorers
+        super().__init__(cfg, source, target)
         self.max_output_length: int | None = cfg.max_output_length
         self.longest_source = manifest.options.get("cut_at")
         for limit in ("max_source_positions", "max_target_positions"):

@@ -1,5 +1,7 @@
 """The fairseq dictionaries of prepared folders."""
 
+from typing import Any
+
 import torch
 from fairseq.data import Dictionary
 from torch import Tensor
@@ -18,6 +20,19 @@ class TokenizerDictionary(Dictionary):
             index = getattr(vocabulary, role)
             setattr(self, f"{role}_index", index)
             setattr(self, f"{role}_word", self.symbols[index])
+
+
+class SourceDictionary(TokenizerDictionary):
+    """The same, but prints the spaces that a source's tokens leave unsaid."""
+
+    def __init__(self, vocabulary: TokenizerVocabulary) -> None:
+        super().__init__(vocabulary)
+        self._with_spaces = vocabulary.with_spaces
+
+    def string(self, tensor: Any, *args: Any, **kwargs: Any) -> str:
+        if torch.as_tensor(tensor).dim() == 1:  # fairseq comes back with each row of a batch
+            tensor = self._with_spaces(map(int, tensor))
+        return super().string(tensor, *args, **kwargs)
 
 
 class OpenDictionary(Dictionary):

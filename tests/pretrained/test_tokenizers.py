@@ -68,10 +68,10 @@ def test_t5_reports_every_change_and_no_other(real, name, text):
 
 
 @pytest.mark.parametrize("name", [*T5, *BYTE_LEVEL])
-@given(text=awkward.texts_of(*awkward.WORDS, " ").map(lambda text: " ".join(text.split())))
-def test_ordinary_text_gets_the_tokenizers_own_ids(real, name, text):
+@given(text=awkward.texts_of(*awkward.WORDS, " ", "\n", "<sep>", "<extra_id_0>"))
+def test_a_source_gets_the_tokenizers_own_ids(real, name, text):
     vocabulary = real(name)
-    own = vocabulary.tokenizer(f"Say: {text}".strip()).input_ids
+    own = vocabulary.tokenizer(f"Say: {text}" if text else "Say:").input_ids
     assert vocabulary.source_ids(text) == own + [vocabulary.eos] * ("gpt2" in name)
 
 
@@ -85,18 +85,33 @@ def test_rewards_get_the_reference_back(real, tmp_path, name):
 def test_t5_earns_the_top_reward_though_it_loses_spacing(real, tmp_path):
     texts = [*TEXTS[:5], *ADDED]
     manifest = prepare(tmp_path, texts, real(T5[0]))
-    sources, outputs = awkward.read_back(tmp_path)
+    outputs = awkward.read_back(tmp_path)[1]
     assert outputs == [" ".join(text.split()) for text in texts]
-    assert sources == [f"Say: {output}" for output in outputs]
     assert awkward.lowest_rewards(outputs, texts) == pytest.approx(
         dict.fromkeys(awkward.METRICS, 1)
     )
     assert (
-        "inputs: extra spaces 3, line breaks 2, tabs 1,"
-        in list(describe(manifest.splits["train"], 9))[-1]
+        "inputs: extra spaces 3, line breaks 2," in list(describe(manifest.splits["train"], 9))[-1]
     )
     assert "<" not in manifest.splits["train"].lost_characters
     assert manifest.format_version == 1
+
+
+def test_a_source_of_t5_is_printed_with_its_spacing_or_counted(real, tmp_path):
+    texts = ["<extra_id_0> the <sep> <sep> mill", "a </s> <sep>", "the<sep> mill", "a <sep>mill ñ"]
+    counts = prepare(tmp_path, texts, real(T5[0])).splits["valid"]
+    task = awkward.open_task(tmp_path)
+    task.load_dataset("valid")
+    lines = [task.source_dictionary.string(item["source"]) for item in task.dataset("valid")]
+    assert [task.vocabulary.decode(line).removeprefix("Say: ") for line in lines] == [
+        texts[0],
+        "a /s> <sep>",
+        "the <sep> mill",
+        "a <sep> mill ",
+    ]
+    assert list(describe(counts, 9))[-1].endswith(
+        ": a source's spacing beside added tokens 2, '<' 1, 'ñ' 1"
+    )
 
 
 def test_a_summary_keeps_its_own_line_breaks_where_they_can_be_written(pretrained, tmp_path):
@@ -135,7 +150,7 @@ def test_a_folder_of_version_0_1_is_read_as_its_model_knows_it(real, tmp_path):
         ("bart", " ant <sep> .bee\n\tcat  </s>"),
     ],
 )
-def test_an_exported_tokenizer_decodes_as_rewards_did(tmp_path, kind, text):
+def test_an_exported_tokenizer_reads_and_writes_as_in_training(tmp_path, kind, text):
     start = tiny_seq2seq.save(kind, tmp_path / "start")
     tokenizer = transformers.AutoTokenizer.from_pretrained(start, clean_up_tokenization_spaces=True)
     role = {"extra_special_tokens": ["<sep>"]} if kind == "bart" else {"sep_token": "<sep>"}
@@ -154,3 +169,10 @@ def test_an_exported_tokenizer_decodes_as_rewards_did(tmp_path, kind, text):
     assert exported.decode(vocabulary.ids(text), skip_special_tokens=True) == text
     assert exported.get_vocab() == tokenizer.get_vocab()
     assert exported("ant <sep> bee").input_ids == tokenizer("ant <sep> bee").input_ids
+    assert exported(text).input_ids == vocabulary.source_ids(text)
+    if kind == "bart":  # version 0.1 trained on the tokens of such texts, and not on their letters
+        manifest = json.loads((data / "manifest.json").read_text()) | {"keeps_spacing": False}
+        (data / "manifest.json").write_text(json.dumps(manifest))
+        assert main(["export", str(checkpoint), "--out", str(tmp_path / "old")]) == 0
+        exported = transformers.AutoTokenizer.from_pretrained(tmp_path / "old")
+        assert exported.mask_token_id in exported("ant <mask>").input_ids

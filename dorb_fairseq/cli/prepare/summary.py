@@ -4,7 +4,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 
-from dorb_fairseq.prepared.losses import RARE_WORDS, SPACES
+from dorb_fairseq.prepared.losses import BESIDE_ADDED_TOKENS, RARE_WORDS, SPACES
 from dorb_fairseq.prepared.manifest import SplitCounts
 
 _SHOWN_CHARACTERS = 20
@@ -13,6 +13,7 @@ _NAMES = {
     "\r": "carriage returns",
     "\t": "tabs",
     SPACES: "extra spaces",
+    BESIDE_ADDED_TOKENS: "a source's spacing beside added tokens",
 }
 
 

@@ -12,6 +12,7 @@ from dorb_fairseq.errors import DorbError
 from dorb_fairseq.extras import LIBRARIES
 from dorb_fairseq.models.hf import lora
 from dorb_fairseq.models.hf.blueprint import FINGERPRINT, Blueprint
+from dorb_fairseq.prepared.manifest import MANIFEST_FILE, read_manifest
 from dorb_fairseq.prepared.staging import staged_folder
 from dorb_fairseq.prepared.tokenizer import TOKENIZER_FOLDER, TokenizerVocabulary
 from dorb_fairseq.pretrained import import_transformers, quiet_transformers
@@ -52,6 +53,9 @@ def export(checkpoint: Path, out: Path, tokenizer: str | None = None) -> str:
         network.config.task_specific_params = None  # the starting model's prefixes and beams
         if blueprint.cut_at:
             vocabulary.tokenizer.model_max_length = blueprint.cut_at
+        if vocabulary.splits_controls and not _is_flattened(data):  # a "</s>" in an input is text
+            vocabulary.tokenizer.init_kwargs["split_special_tokens"] = True
+            vocabulary.tokenizer.split_special_tokens = True
         with quiet_transformers():
             network.save_pretrained(folder)
             vocabulary.tokenizer.save_pretrained(folder)
@@ -120,6 +124,11 @@ def _make_ordinary(tokens: set[str], folder: Path) -> None:
             elif key == "extra_ids":  # or T5 would make them special again
                 saved[key] = 0
         path.write_text(json.dumps(saved, ensure_ascii=False, indent=2), encoding="utf-8")
+
+
+def _is_flattened(data: Path) -> bool:
+    """Whether version 0.1 prepared it, for which a <mask> in a text was the token."""
+    return (data / MANIFEST_FILE).is_file() and not read_manifest(data).keeps_spacing
 
 
 def _card(blueprint: Blueprint) -> str:
