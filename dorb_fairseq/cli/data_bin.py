@@ -15,7 +15,7 @@ from dorb_fairseq.example import Example
 from dorb_fairseq.files import read_lines
 from dorb_fairseq.prepared.vocabulary import dictionary_path
 from dorb_fairseq.tasks.detokenizer import UNKNOWN, build_detokenizer, real_symbols
-from dorb_fairseq.tasks.piece_styles import SUBWORD_NMT, find_style
+from dorb_fairseq.tasks.piece_styles import SENTENCEPIECE, SUBWORD_NMT, find_style
 from dorb_fairseq.text.languages import language_of
 
 logger = logging.getLogger(__name__)
@@ -81,13 +81,18 @@ class _Side:
     def join(self, lines: Mapping[int, str]) -> dict[int, str]:
         """Does what `fairseq-generate` left undone, which with --post-process is less."""
         lines = {index: _NO_PIECE.sub(UNKNOWN, line) for index, line in lines.items()}
-        known = [word in self._dictionary for line in lines.values() for word in line.split()]
         steps = self._detokenize.steps
-        # Most ways of joining would remove the spaces of text that is already joined.
-        can_repeat = find_style(real_symbols(self._dictionary)) in (None, SUBWORD_NMT)
-        for step in steps if can_repeat or sum(known) > 0.9 * len(known) else steps[1:]:
+        for step in steps[1:] if self._is_joined(" ".join(lines.values())) else steps:
             lines = {index: step(line) for index, line in lines.items()}
         return {index: line.strip() for index, line in lines.items()}
+
+    def _is_joined(self, text: str) -> bool:
+        """Most ways of joining would remove the spaces of text that is so already."""
+        style = find_style(real_symbols(self._dictionary))
+        if style in (None, SUBWORD_NMT):
+            return False
+        known = [word in self._dictionary for word in text.split()]
+        return sum(known) <= 0.9 * len(known) or (style is SENTENCEPIECE and "▁" not in text)
 
 
 def _directions(folder: Path, split: str) -> dict[str, tuple[Path, Path, bool]]:

@@ -7,7 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dorb_fairseq.cli.values import add_command, add_encoding, add_layout, encoding, layout_of
+from dorb_fairseq.corpora.table_rows import name_key
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.example import ALL_ROWS, Example
+from dorb_fairseq.files import UTF8
 
 if TYPE_CHECKING:
     from dorb_fairseq.evaluation.metrics import Measurement
@@ -65,9 +68,9 @@ def add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
         "--subset", choices=["seen", "unseen"], help="the outputs cover only this part of WebNLG"
     )
     parser.add_argument("--lang", help="language of the outputs (default: that of --data, or en)")
-    add_encoding(parser)
+    add_encoding(parser, "the --ref files, or without them of the outputs")
     parser.add_argument(
-        "--hyp-encoding", type=encoding, metavar="NAME", help="of the outputs, if it differs"
+        "--hyp-encoding", type=encoding, metavar="NAME", help="of the outputs (default: utf-8)"
     )
     parser.add_argument(
         "--plain", action="store_true", help="lines are texts, even if they look like a table's"
@@ -98,12 +101,14 @@ def measure_files(paths: Sequence[Path], args: argparse.Namespace) -> dict[str, 
     if bool(args.data) != bool(args.split):
         raise DorbError("--data and --split go together, as in --data DIR --split test")
     refs = [] if args.data else args.ref or paths[:1]
-    hyp, ref = _sides(paths, refs, args)
+    is_stock = bool(args.data) and any(args.data.glob("dict.*txt"))
+    is_stock = is_stock and not (args.data / MANIFEST_FILE).exists()
+    hyp, ref = _sides(paths, refs, args, has_exact_sources=not is_stock)
     files = [read_output_file(path, hyp) for path in paths]
-    if not (args.ref or args.data or files[0].is_table):
+    if not (args.ref or args.data or files[0].rows):
         raise DorbError("give the references as --ref, or as --data and --split")
     protocol, join = args.protocol, None
-    if args.data and any(args.data.glob("dict.*txt")) and not (args.data / MANIFEST_FILE).exists():
+    if is_stock:
         from dorb_fairseq.cli.data_bin import DataBin
 
         data = DataBin(args.data, args.split, args.lang, args.lang_pair)
@@ -119,6 +124,7 @@ def measure_files(paths: Sequence[Path], args: argparse.Namespace) -> dict[str, 
     else:
         lang = args.lang or "en"
         examples = read_reference_files(refs, language_of(lang), ref, files[0].size)
+    _require_tables(args, hyp, [file.rows[0] for file in files if file.rows], examples[0])
     metrics = Metrics(args.metrics, protocol, lang, learned=args.learned)
     if args.subset is None:
         return metrics.measure(*line_up_runs(files, examples, join))
@@ -132,23 +138,63 @@ def measure_files(paths: Sequence[Path], args: argparse.Namespace) -> dict[str, 
 
 
 def _sides(
-    paths: Sequence[Path], refs: Sequence[Path], args: argparse.Namespace
+    paths: Sequence[Path], refs: Sequence[Path], args: argparse.Namespace, has_exact_sources: bool
 ) -> tuple["Side", "Side"]:
     """How to read the outputs, and how the references."""
-    from dorb_fairseq.evaluation.file_kinds import require_encoding
-    from dorb_fairseq.evaluation.table_texts import Side
+    from dorb_fairseq.evaluation import table_texts as texts
 
-    layout, keys = layout_of(args), (args.source_column, args.id_column, args.plain)
-    hyp_layout = layout._replace(encoding=args.hyp_encoding or args.encoding)
-    hyp_names, ref_names = [args.hyp_column] if args.hyp_column else [], args.ref_column or []
-    both = {*map(Path.resolve, paths)} & {*map(Path.resolve, refs)}
-    hyp = Side("--hyp-column", hyp_names, *keys, hyp_layout, dict.fromkeys(both, ref_names))
-    layout = layout if args.ref else hyp_layout
-    ref = Side("--ref-column", ref_names, *keys, layout, dict.fromkeys(both, hyp_names))
-    for files, side in ((paths, hyp), (refs, ref)):
-        for path in files:
-            require_encoding(path, side.layout.encoding)
-    return hyp, ref
+    is_shared = bool({*map(Path.resolve, paths)} & {*map(Path.resolve, refs)})
+    sources, ids = (
+        [] if given == "" else [*filter(None, [given]), *usual]
+        for given, usual in (
+            (args.source_column, texts.SOURCE_NAMES),
+            (args.id_column, texts.ID_NAMES),
+        )
+    )
+
+    def side(
+        flag: str, own: list[str], usual: Sequence[str], other: list[str], encoding: str
+    ) -> "Side":
+        if is_shared:  # a column is never scored against itself
+            usual = [name for name in usual if name not in map(name_key, other)]
+        layout = layout_of(args)._replace(encoding=encoding)
+        return texts.Side(
+            flag, own, usual, sources, ids, layout, args.plain, is_shared, has_exact_sources
+        )
+
+    hyp, ref = [args.hyp_column] if args.hyp_column else [], args.ref_column or []
+    hyp_encoding = args.hyp_encoding or (UTF8 if args.ref else args.encoding)
+    ref_encoding = args.encoding if args.ref else hyp_encoding
+    return (
+        side("--hyp-column", hyp, texts.OUTPUT_NAMES, ref, hyp_encoding),
+        side("--ref-column", ref, texts.REFERENCE_NAMES, hyp, ref_encoding),
+    )
+
+
+def _require_tables(
+    args: argparse.Namespace, side: "Side", rows: Sequence[Example], first: Example
+) -> None:
+    """Refuses a flag that had no effect, by the first row of each side's tables."""
+    from dorb_fairseq.corpora.table_columns import MISSING, find
+
+    outputs = [row.extras[ALL_ROWS][0] for row in rows]
+    references = [] if args.data else first.extras.get(ALL_ROWS, [])[:1]
+    for flag, given, tables in (
+        ("--hyp-column", args.hyp_column, outputs),
+        ("--ref-column", args.ref_column, references),
+        ("--columns", args.columns, outputs + references),
+    ):
+        if given and not tables:
+            raise DorbError(f"{flag} is for a table, and no such file was read as one")
+    for flag, given, names in (
+        ("--source-column", args.source_column, side.source_names),
+        ("--id-column", args.id_column, side.id_names),
+    ):
+        cells = (find(row, name) for row in references or outputs for name in names)
+        if given and all(cell is MISSING for cell in cells):
+            raise DorbError(
+                f"the {'references' if references else 'outputs'} have no {flag} {given!r}"
+            )
 
 
 def _score(args: argparse.Namespace) -> None:

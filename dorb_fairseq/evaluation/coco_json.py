@@ -1,14 +1,29 @@
 """COCO's results and annotation files."""
 
 import json
+import re
 import reprlib
 from pathlib import Path
 from typing import Any
 
 from dorb_fairseq.corpora.captions import as_id
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.evaluation.table_texts import OUTPUT_NAMES, Side
 from dorb_fairseq.example import Example
-from dorb_fairseq.files import open_text
+from dorb_fairseq.files import content_suffix, open_text, read_start
+
+_ANNOTATIONS = re.compile(r'\{.*"(images|annotations)"\s*:\s*\[', re.DOTALL)
+
+
+def is_coco(path: Path, side: Side) -> bool:
+    """Captions beside a column of outputs are a table's references."""
+    if content_suffix(path) != ".json":
+        return False
+    start = read_start(path, side.layout.encoding)
+    keys = set(re.findall(r'"(\w+)"\s*:', start))
+    is_results = start.startswith("[") and {"image_id", "caption"} <= keys
+    is_results &= not side.columns and keys.isdisjoint(OUTPUT_NAMES)
+    return is_results or (not side.columns and bool(_ANNOTATIONS.match(start)))
 
 
 def read_results(path: Path, encoding: str) -> dict[str, str]:

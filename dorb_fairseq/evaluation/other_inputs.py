@@ -18,19 +18,22 @@ from dorb_fairseq.evaluation.generate_log import Outputs
 from dorb_fairseq.example import Example
 
 _SEAM = re.compile(r"@@|[\s▁]+")
-# Unknown words, pieces' marks, Moses' escapes and language tags.
-_ADDED = re.compile(r"<unk>|\[UNK\]|<0x\w\w>|</w>|Ġ|&#?\w{2,4};|\[[a-z]{2}_[A-Z]{2}\]|__[a-z]+__")
+_UNKNOWN = re.compile(r"<unk>|\[UNK\]")
+# Pieces' marks, Moses' escapes and language tags.
+_ADDED = re.compile(r"<0x\w\w>|</w>|Ġ|&#?\w{2,4};|\[[a-z]{2}_[A-Z]{2}\]|__[a-z]+__")
 _NO_LETTER = re.compile(r"[\W_]+")
 _READ, _COMPARED = 1500, 200  # characters and letters: the start of a long text is enough
 _RUN = 4  # letters
 _TELLING = 20  # bytes: a shorter text proves nothing alone
 # Sorted data makes neighbours alike, so they fit as well as a text of another split does.
 _RIVALS = (-3, -2, -1, 1, 2, 3)
+_CHANCE = 0.2  # the fit of unrelated sentences of one language
+_GAP = "?"  # for an unknown word, among letters
 _MOST_DOUBT = 0.27  # The right texts get about 0, and those of another split 0.5 or more.
 
 
 def check_inputs(outputs: Outputs, examples: Sequence[Example], path: Path) -> None:
-    sources = [[] if example.is_image else [example.source] for example in examples]
+    sources = [[example.source] for example in examples]
     references = [list(example.references) for example in examples]
     sides = [("source", outputs.sources, sources)]
     # People binarise a test set with its sources as stand-in targets. Then the outputs must tell.
@@ -68,12 +71,20 @@ def _find_stranger(
 
     `may_be_reworded` is for a log's targets, which need not be among the references.
     """
-    owns = [[_letters(text[:_READ]) for text in texts] for texts in known]
+    owns = [list(map(_letters, texts)) for texts in known]
     every_text = {text for texts in owns for text in texts}
-    joined = [" ".join(texts) for texts in owns]
-    whole = {i: _letters(_ADDED.sub("", _SEAM.sub("", text[:_READ]))) for i, text in shown.items()}
-    lines = {i: line[:_COMPARED] for i, line in _less_affixes(whole).items() if line and joined[i]}
-    changed = {index: line for index, line in lines.items() if line not in joined[index]}
+    joined = [" ".join(texts).replace(_GAP, "") for texts in owns]
+    whole = {index: _letters(text) for index, text in shown.items()}
+    lines = {
+        i: x[:_COMPARED] for i, x in _less_affixes(whole).items() if x.strip(_GAP) and joined[i]
+    }
+    changed = {
+        index: line.replace(_GAP, "")
+        for index, line in lines.items()
+        if not _is_within(line, joined[index])
+        # A data-bin has lost words that a table of outputs still shows.
+        and not any(_GAP in text and _is_within(text, whole[index]) for text in owns[index])
+    }
     doubts: dict[int, float] = {}
     for index, line in changed.items():
         own = joined[index]
@@ -83,19 +94,22 @@ def _find_stranger(
             least_fit = 0.9 if whole[index] in every_text else 0 if may_be_reworded else 0.5
             if fit < least_fit:
                 return index
-        if not is_part and (not fit if may_be_reworded else Counter(line) - Counter(own)):
+        others = {(index + step) % len(joined) for step in _RIVALS} - {index}
+        rivals = [_fit(line, joined[other]) for other in others]
+        is_by_chance = fit <= min(2 * fmean(rivals), _CHANCE)
+        if not is_part and (is_by_chance if may_be_reworded else Counter(line) - Counter(own)):
             doubts[index] = 1
         else:
-            rivals = [joined[(index + step) % len(joined)] for step in _RIVALS]
-            doubts[index] = fmean(_fit(line, rival) > fit for rival in rivals)
+            doubts[index] = fmean(rival > fit for rival in rivals)
     if sum(doubts.values()) > _MOST_DOUBT * len(lines):
         return max(sorted(doubts), key=doubts.__getitem__)
     return None
 
 
 def _letters(text: str) -> str:
-    """Without case, accents, spaces and punctuation, which tokenizers change."""
-    return _NO_LETTER.sub("", unicodedata.normalize("NFKD", text).casefold())
+    """Without what tokenizers add or change: marks, case, accents, spaces and punctuation."""
+    parts = _UNKNOWN.split(_ADDED.sub("", _SEAM.sub("", text[:_READ])))
+    return _GAP.join(_NO_LETTER.sub("", unicodedata.normalize("NFKD", x).casefold()) for x in parts)
 
 
 def _less_affixes(lines: Mapping[int, str]) -> dict[int, str]:
@@ -103,6 +117,10 @@ def _less_affixes(lines: Mapping[int, str]) -> dict[int, str]:
     prefix = commonprefix(list(lines.values()))  # noqa: RUF071
     suffix = commonprefix([line[::-1] for line in lines.values()])[::-1]  # noqa: RUF071
     return {index: line.removeprefix(prefix).removesuffix(suffix) for index, line in lines.items()}
+
+
+def _is_within(line: str, text: str) -> bool:
+    return all(part in text for part in line.split(_GAP))
 
 
 def _fit(line: str, text: str) -> float:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from dorb_fairseq.corpora.captions import as_id
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.evaluation.checks import check_outputs
-from dorb_fairseq.evaluation.coco_json import read_results
-from dorb_fairseq.evaluation.file_kinds import is_coco, read_lines_or_table
+from dorb_fairseq.evaluation.coco_json import is_coco, read_results
+from dorb_fairseq.evaluation.file_kinds import read_lines_or_table
 from dorb_fairseq.evaluation.generate_log import (
     Outputs,
     count_inputs,
@@ -21,8 +21,8 @@ from dorb_fairseq.evaluation.generate_log import (
 from dorb_fairseq.evaluation.other_inputs import check_inputs, check_one_split
 from dorb_fairseq.evaluation.references import count_to_last_text
 from dorb_fairseq.evaluation.row_matching import in_order_of
-from dorb_fairseq.evaluation.table_texts import USUAL_NAMES, Side, first_text
-from dorb_fairseq.example import ALL_ROWS, Example
+from dorb_fairseq.evaluation.table_texts import OUTPUT_NAMES, REFERENCE_NAMES, Side, first_text
+from dorb_fairseq.example import Example
 from dorb_fairseq.text.lines import from_one_line
 
 logger = logging.getLogger(__name__)
@@ -32,18 +32,25 @@ class OutputFile(NamedTuple):
     path: Path
     size: range  # how many inputs it may be for: blank lines at its end may be outputs or not
     line_up: Callable[[Sequence[Example]], Outputs]
-    is_table: bool = False
+    rows: Sequence[Example] = ()  # of a table
 
 
 def read_output_file(path: Path, side: Side) -> OutputFile:
+    try:
+        return _read_output_file(path, side)
+    except DorbError as error:  # The readers know only one flag for encodings.
+        raise DorbError(str(error).replace("pass --encoding", "pass --hyp-encoding")) from error
+
+
+def _read_output_file(path: Path, side: Side) -> OutputFile:
     if is_coco(path, side):
         found = read_results(path, side.layout.encoding)
         size = range(len(found), len(found) + 1)
         return OutputFile(path, size, lambda e: Outputs(_match_images(found, e, path)))
     content = read_lines_or_table(path, side)
     if isinstance(content, dict):
-        size = range(len(content), len(content) + 1)
-        return OutputFile(path, size, partial(_match_rows, content, side, path), is_table=True)
+        size, rows = range(len(content), len(content) + 1), list(content.values())
+        return OutputFile(path, size, partial(_match_rows, content, side, path), rows)
     if is_generate_log(content):
         size = range(inputs := count_inputs(content), inputs + 1)
         return OutputFile(path, size, lambda e: read_generate_log(content, path, len(e)))
@@ -82,6 +89,7 @@ def line_up_runs(
 
 def _match_lines(lines: Sequence[str], path: Path, examples: Sequence[Example]) -> Outputs:
     lines = [line.strip() for line in lines]
+    _require_no_header(lines, path, examples)
     if not count_to_last_text(lines) <= len(examples) <= len(lines):
         raise DorbError(
             f"{path} has {len(lines):,} lines, but there are references for {len(examples):,} "
@@ -96,6 +104,19 @@ def _match_lines(lines: Sequence[str], path: Path, examples: Sequence[Example]) 
     return Outputs(dict(enumerate(map(from_one_line, lines[: len(examples)]))))
 
 
+def _require_no_header(lines: Sequence[str], path: Path, examples: Sequence[Example]) -> None:
+    """One word at the top of a file is a text, unless the other side shows that it is not."""
+    in_outputs = any(line.lower() in OUTPUT_NAMES for line in lines[:1])
+    in_references = any(text.lower() in REFERENCE_NAMES for text in examples[0].references)
+    if (in_outputs and (in_references or len(lines) > len(examples))) or (
+        in_references and count_to_last_text(lines) < len(examples)
+    ):
+        raise DorbError(
+            f"the first line of {path} or of the references seems to be a header: "
+            "remove it, or name it with --hyp-column or --ref-column"
+        )
+
+
 def _match_rows(
     table: dict[str, Example], side: Side, path: Path, examples: Sequence[Example]
 ) -> Outputs:
@@ -106,31 +127,18 @@ def _match_rows(
                 "as NAME.0 for the first of a list"
             )
     rows = list(table.values())
-    if len(rows) < len(examples):
-        rows = _with_blank_rows(table, side, len(examples)) or rows
     if len(rows) != len(examples):
         raise DorbError(
             f"{path} has {len(rows):,} rows, but there are references for {len(examples):,} "
             "inputs: each needs one row, with an id or a source if its output is empty"
         )
     rows = in_order_of(examples, rows, side, path)
-    targets = (first_text(row.extras, USUAL_NAMES["--ref-column"]) for row in rows)
+    targets = (first_text(row.extras, REFERENCE_NAMES) for row in rows)
     return Outputs(
         {index: "".join(row.references) for index, row in enumerate(rows)},
         {index: row.source for index, row in enumerate(rows) if row.source},
         {index: text for index, text in enumerate(targets) if text and not rows[index].source},
     )
-
-
-def _with_blank_rows(table: dict[str, Example], side: Side, inputs: int) -> list[Example]:
-    """A spreadsheet saves an empty output in a lone column as a blank row, which readers skip."""
-    numbered = {int(place.rpartition(" ")[2]): row for place, row in table.items()}
-    numbers = range(1 if side.layout.columns else 2, max(numbered) + 1)
-    cells = [cells for row in table.values() for cells in row.extras[ALL_ROWS]]
-    is_lone = all(len(row) == 1 and "\n" not in str(*row.values()) for row in cells)
-    if not is_lone or len(numbers) != inputs or min(numbered) not in numbers:
-        return []
-    return [numbered.get(number, Example("", [])) for number in numbers]
 
 
 def _match_images(

@@ -8,8 +8,8 @@ from pathlib import Path
 from dorb_fairseq.corpora.table_files import is_table, saved_splits
 from dorb_fairseq.corpora.webnlg import read_webnlg
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.evaluation.coco_json import read_annotations
-from dorb_fairseq.evaluation.file_kinds import is_coco, read_lines_or_table
+from dorb_fairseq.evaluation.coco_json import is_coco, read_annotations
+from dorb_fairseq.evaluation.file_kinds import read_lines_or_table
 from dorb_fairseq.evaluation.generate_log import is_generate_log
 from dorb_fairseq.evaluation.row_matching import in_order_of, pooled
 from dorb_fairseq.evaluation.table_texts import Side
@@ -108,23 +108,23 @@ def _read_columns(paths: Sequence[Path], side: Side, outputs: range) -> list[Exa
 
 def _inputs_of(rows: list[Example], side: Side, outputs: range, path: Path) -> list[Example]:
     """Each row is an input if each has an output. Otherwise rows may share an input."""
-    readings = [rows, *pooled(rows, side)]
-    sizes = {len(inputs): inputs for inputs in reversed(readings)}
-    fitting = [size for size in sizes if size in outputs]
-    shared = f"{len(rows):,} rows for {min(sizes):,} inputs"
-    if len(fitting) > 1 or (len(sizes) > 1 and not fitting):
+    inputs = pooled(rows, side)
+    if len(inputs) == len(rows):
+        return rows
+    shared = f"{path} has {len(rows):,} rows for {len(inputs):,} inputs"
+    if (len(rows) in outputs) == (len(inputs) in outputs):
         raise DorbError(
-            f"{path} has {shared}, and there are {outputs[0]:,} outputs"
-            f"{' and blank lines after them' if fitting else ''}: give one for each input, "
-            "in the order of their first rows, or one for each row"
+            f"{shared}, and there are {outputs[0]:,} outputs"
+            f"{' and blank lines after them' if len(rows) in outputs else ''}: give one for each "
+            "input, in the order of their first rows, or one for each row"
         )
-    inputs = sizes[fitting[0]] if fitting else rows
-    if inputs is not rows:
-        logger.warning("%s: %d rows are the references of %d inputs", path, len(rows), len(inputs))
-    elif min(sizes) < len(rows) / 2:
+    if len(inputs) in outputs:
+        logger.warning("%s, so each output has all the rows of its input as references", shared)
+        return inputs
+    if len(inputs) < len(rows) / 2:
         logger.warning(
-            "%s has %s, and each output is scored against its own row alone: "
+            "%s, and each output is scored against its own row alone: "
             "for all of an input's references, give one output for each input",
-            *(path, shared),
+            shared,
         )
-    return inputs
+    return rows

@@ -80,6 +80,28 @@ def test_unknown_words_match_nothing_and_are_reported(score, caplog):
     assert "give the raw references" in caplog.text
 
 
+def test_whole_words_that_are_also_pieces_keep_their_spaces(score):
+    def by_letter(text):
+        return " ".join(f"▁{text}".replace(" ", "▁"))
+
+    texts = ["a b c d e", "b c d e a", "e d c b a"]
+    binarize({"train": (ENGLISH, texts), "test": (ENGLISH, texts)}, split=by_letter)
+    for outputs in (texts, map(by_letter, texts)):
+        assert score(outputs)["score"] == pytest.approx(100)
+
+
+def test_a_table_may_hold_words_that_the_folder_lost(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    sources = [*ENGLISH[:2], "It costs 5 € tomorrow."]
+    binarize({**SPLITS, "test": (sources, GERMAN)})
+    rows = (json.dumps({"source": x, "output": y}) for x, y in zip(sources, OUTPUTS, strict=True))
+    Path("hyp").write_text("\n".join(rows))
+    capsys.readouterr()
+    command = "score --hyp hyp --data data-bin --split test --metrics bleu --json"
+    assert main(command.split()) == 0
+    assert json.loads(capsys.readouterr().out)["bleu"]["score"] == BLEU
+
+
 def test_splits_and_directions_are_kept_apart(score):
     binarize({**SPLITS, "other": (ENGLISH[::-1], GERMAN[::-1])})
     assert score()["score"] == BLEU

@@ -36,7 +36,9 @@ AS_READ = {
 
 def write_log(name, sources=(), targets=(), outputs=TARGETS):
     kinds = {"S": sources, "T": targets, "D": [f"-0.5\t{text}" for text in outputs]}
-    rows = [f"{k}-{i}\t{x[i]}\n" for i in reversed(range(40)) for k, x in kinds.items() if x]
+    rows = [
+        f"{k}-{i}\t{x[i]}\n" for i in reversed(range(len(outputs))) for k, x in kinds.items() if x
+    ]
     Path(name).write_text("".join(rows), encoding="utf-8")
 
 
@@ -72,6 +74,20 @@ def test_targets_need_not_be_the_references(refusal):
     for targets in (reworded, SOURCES, ["none"] * 40, [""] * 40):
         assert not refusal("lines", sources=SOURCES, targets=targets)
     assert refusal("lines", sources=OTHERS, targets=OTHERS, outputs=OTHERS)
+
+
+def test_a_few_targets_tell_the_split(refusal):
+    own = ["Zwei Männer stehen an einem Herd.", "Ein Hund rennt über eine Wiese.", "Es regnet."]
+    other = ["Eine Frau sitzt an einem Tisch.", "Ein Kind springt über eine Pfütze.", "Er geht."]
+    Path("few").write_text("\n".join(own), encoding="utf-8")
+    assert not refusal("few", targets=own, outputs=own)
+    assert "it has the reference" in refusal("few", targets=other, outputs=other)
+
+
+def test_words_around_an_unknown_one_may_meet_in_another_input(refusal):
+    own = ["A red dog runs on", "Then a dog runs off"]
+    Path("few").write_text("\n".join(own))
+    assert not refusal("few", targets=["A <<unk>> dog runs <<unk>>", "<<unk>> off"], outputs=own)
 
 
 def test_compared_logs_are_of_one_split(refusal):

@@ -60,6 +60,12 @@ def as_parquet(**columns):
     return file.getvalue()
 
 
+def chats(answers):
+    turns = zip(SOURCES, answers, strict=True)
+    return [records(role=["system", "user", "assistant"], content=["Hi", *x]) for x in turns]
+
+
+BY_QUESTION = jsonl(q=SOURCES, ref=FIRST)
 NUMBERED = lines(f"{index}\t{text}" for index, text in enumerate(OUTPUTS))
 SHUFFLE = [2, 0, 3, 1]
 
@@ -89,7 +95,7 @@ def chrf(tmp_path, monkeypatch, capsys):
     ("flags", "files"),
     [
         ("", {"hyp_jsonl": jsonl(prediction=OUTPUTS), "ref_jsonl": jsonl(a=IDS, Target=FIRST)}),
-        ("", {"hyp_txt": jsonl(mine=[text or None for text in OUTPUTS], id=IDS)}),
+        ("--hyp-column mine", {"hyp_txt": jsonl(mine=[text or None for text in OUTPUTS], id=IDS)}),
         ("", {"hyp_json": json.dumps(records(output=OUTPUTS, image_id=IDS, caption=FIRST))}),
         ("", {"hyp_json": json.dumps({"predictions": OUTPUTS, "references": FIRST}), "ref": None}),
         (
@@ -97,12 +103,19 @@ def chrf(tmp_path, monkeypatch, capsys):
             {"hyp_json": json.dumps(OUTPUTS, indent=1), "ref_jsonl": lines(map(json.dumps, FIRST))},
         ),
         ("", {"hyp_csv": grid(hypothesis=OUTPUTS), "ref_tsv": grid(None, "\t", ref=FIRST)}),
-        ("", {"hyp_csv": grid(hypothesis=OUTPUTS).replace('\n""\r', "\n\r")}),
-        ("", {"hyp_txt": lines(["prediction", *OUTPUTS]), "ref_tsv": lines(["de", *FIRST])}),
-        ("", {"hyp_txt": "Run 3\n" + grid(None, ";", id=IDS, output=OUTPUTS)}),
-        ("", {"hyp_xlsx": workbook(mine=OUTPUTS), "ref_parquet": as_parquet(de=FIRST)}),
+        (
+            "--hyp-column mine --ref-column de",
+            {"hyp": grid(mine=OUTPUTS), "ref": lines(["de", *FIRST])},
+        ),
+        ("--columns text", {"hyp_csv": grid(has_header=False, text=OUTPUTS)}),
+        ("", {"hyp_csv": "Run 3\n" + grid(None, ";", id=IDS, output=OUTPUTS)}),
+        (
+            "",
+            {"hyp_xlsx": workbook(src=SOURCES, hyp=OUTPUTS), "ref_parquet": as_parquet(ref=FIRST)},
+        ),
         ("", {"hyp_csv": grid(source=SOURCES, target=FIRST, prediction=OUTPUTS), "ref": None}),
-        ("", {"hyp_tsv": lines(OUTPUTS), "ref": lines(FIRST).replace(" Hund", "\tHund")}),
+        ("", {"ref": lines(FIRST).replace(" Hund", "\tHund")}),
+        ("--plain", {"hyp_tsv": lines(OUTPUTS), "ref_csv": grid(id=IDS, ref=FIRST)}),
         ("--plain", {"hyp": lines(text.replace(" ", "\t") for text in OUTPUTS)}),
         ("--columns id,text", {"hyp": NUMBERED, "ref_csv": grid(SHUFFLE, id=IDS, ref=FIRST)}),
         ("--ref-column t.de", {"ref_jsonl": jsonl(t=records(en=SOURCES, de=FIRST))}),
@@ -118,8 +131,13 @@ def chrf(tmp_path, monkeypatch, capsys):
         ),
         (
             "--source-column en",
-            {"hyp": jsonl(SHUFFLE, en=SOURCES, de=OUTPUTS), "ref": jsonl(en=SOURCES, de=FIRST)},
+            {"hyp": jsonl(SHUFFLE, en=SOURCES, hyp=OUTPUTS), "ref": jsonl(src=SOURCES, ref=FIRST)},
         ),
+        (
+            "--hyp-column messages --ref-column messages",
+            {"hyp": jsonl(SHUFFLE, messages=chats(OUTPUTS)), "ref": jsonl(messages=chats(FIRST))},
+        ),
+        ("--id-column q", {"hyp": jsonl(SHUFFLE, q=SOURCES, hyp=OUTPUTS), "ref": BY_QUESTION}),
         (
             "",
             {
@@ -128,11 +146,11 @@ def chrf(tmp_path, monkeypatch, capsys):
             },
         ),
         # Encodings
-        ("--encoding cp1252 --hyp-encoding utf-8", {"ref": lines(FIRST).encode("cp1252")}),
+        ("--encoding cp1252", {"ref": lines(FIRST).encode("cp1252")}),
         ("--hyp-encoding utf-16", {"hyp_csv": grid(id=IDS, output=OUTPUTS).encode("utf-16")}),
         (
             "--encoding cp1252",
-            {"hyp": lines(OUTPUTS).encode("cp1252"), "ref_csv": grid(ref=FIRST).encode("cp1252")},
+            {"hyp_csv": grid(ref=FIRST, hyp=OUTPUTS).encode("cp1252"), "ref": None},
         ),
     ],
 )
@@ -148,7 +166,7 @@ def test_forms_of_one_reference(chrf, flags, files):
         ("", {"ref_csv": grid(ref=FIRST, ref_2=SECOND, ref_3=[""] * 4)}),
         ("--ref-column a b", {"ref_csv": grid(a=FIRST, b=SECOND)}),
         ("", {"ref_csv": grid(source=SOURCES * 2, target=FIRST + SECOND)}),
-        ("", {"ref_csv": grid(image_id=IDS * 2, caption=FIRST + SECOND)}),
+        ("--ref-column caption", {"ref_csv": grid(image_id=IDS * 2, caption=FIRST + SECOND)}),
         ("", {"ref": lines(FIRST), "ref_csv": grid(ref=SECOND)}),
         ("", {"ref_csv": grid(id=IDS, ref=FIRST), "ref": jsonl(SHUFFLE, id=IDS, ref=SECOND)}),
     ],
@@ -167,7 +185,7 @@ def test_a_split_saved_by_datasets(chrf):
     Path("saved/test").mkdir(parents=True)
     Path("saved/dataset_dict.json").write_text('{"splits": ["test"]}')
     Path("saved/test/state.json").write_text('{"_data_files": [{"filename": "a.arrow"}]}')
-    table = pyarrow.table({"source": SOURCES, "german": BOTH})
+    table = pyarrow.table({"source": SOURCES, "references": BOTH})
     with ipc.new_stream("saved/test/a.arrow", table.schema) as writer:
         writer.write_table(table)
     assert chrf("--ref saved/test", ref=None) == TWO
@@ -180,7 +198,16 @@ def test_a_split_saved_by_datasets(chrf):
         ("", {"hyp": NUMBERED}, "--hyp-column; without a header.*--columns"),
         ("", {"hyp": grid(has_header=False, id=IDS, text=OUTPUTS)}, "is a table"),
         ("", {"hyp_csv": lines(FIRST), "ref_csv": lines(FIRST)}, "hyp.csv"),
-        ("", {"hyp": lines(map(repr, records(a=OUTPUTS)))}, "is a table"),
+        ("", {"hyp": lines(map(repr, records(a=OUTPUTS)))}, "Python's dicts"),
+        ("", {"hyp": lines(map(json.dumps, OUTPUTS))}, "quoted as CSV or JSON.*--plain"),
+        ("", {"hyp": grid(has_header=False, text=OUTPUTS)}, "quoted as CSV"),
+        ("", {"hyp": lines(f"{n}, {text}" for n, text in enumerate(FIRST))}, "--plain"),
+        ("", {"hyp": lines(["output", *FIRST[:3], ""])}, "seems to be a header"),
+        ("", {"hyp": lines(["output", *FIRST]), "ref": lines(["ref", *FIRST])}, "a header"),
+        ("", {"hyp_csv": grid(source=SOURCES, target=FIRST)}, "choose with --hyp-column"),
+        ("", {"ref": jsonl(id=IDS, question=SOURCES)}, "choose with --ref-column"),
+        ("--hyp-column mine", {}, "--hyp-column is for a table"),
+        ("--hyp-column c", {"hyp": jsonl(c=[x[:2] for x in chats(FIRST)])}, "without an answer"),
         ("", {"hyp": jsonl(output=FIRST, prediction=OUTPUTS)}, "'output', 'prediction': choose"),
         ("", {"ref_csv": grid(a=FIRST, b=SECOND)}, "'a', 'b': choose with --ref-column"),
         ("", {"ref_csv": grid(mr=SOURCES)}, "--ref-column"),
@@ -192,13 +219,20 @@ def test_a_split_saved_by_datasets(chrf):
         ("--source-column en", {"ref": jsonl(target=FIRST)}, "no --source-column 'en'"),
         ("--columns id,source,text", {"hyp": NUMBERED}, "holds nothing"),
         ("", {"hyp_csv": "Run 3\n" + grid(output=FIRST[:3])}, "--columns text"),
+        ("", {"hyp_xlsx": workbook(output=OUTPUTS)}, "with an id or a source if its output"),
         ("", {"hyp_csv": "id,output\n0,a\n\n1,b\n2,c\n"}, "has 3 rows"),
         # A column is never scored against itself.
         ("", {"ref": None}, "give the references"),
         ("", {"hyp": jsonl(id=IDS, prediction=OUTPUTS), "ref": None}, "--ref-column"),
         ("", {"hyp": jsonl(source=SOURCES, target=FIRST), "ref": None}, "--hyp-column"),
         ("--ref-column output", {"hyp": jsonl(output=FIRST, a=OUTPUTS), "ref": None}, "--hyp-col"),
+        ("", {"hyp_json": json.dumps(OUTPUTS), "ref": None}, "--hyp-column"),
         # Rows that cannot be lined up
+        (
+            "",
+            {"hyp": jsonl(SHUFFLE, q=SOURCES, hyp=OUTPUTS), "ref": BY_QUESTION},
+            "--id-column 'q'",
+        ),
         ("", {"hyp": jsonl(SHUFFLE, id=IDS, pred=OUTPUTS)}, "not in the order of their numbers"),
         ("", {"hyp": jsonl(SHUFFLE, pred=OUTPUTS, ref=FIRST)}, "is of other inputs"),
         (
@@ -224,27 +258,58 @@ def test_a_split_saved_by_datasets(chrf):
             {"hyp": lines([*FIRST[:3], ""]), "ref": jsonl(source=[*"aabc"], ref=FIRST)},
             "3 outputs and blank lines",
         ),
-        # One side's encoding would garble the other.
-        ("--encoding cp1252", {"ref": lines(FIRST).encode("cp1252")}, "hyp is UTF-8, not cp1252"),
-        ("--encoding cp1252", {"hyp": lines(OUTPUTS).encode("cp1252")}, "ref is UTF-8"),
+        ("--encoding cp1252", {"hyp": lines(OUTPUTS).encode("cp1252")}, "pass --hyp-encoding"),
     ],
 )
 def test_doubtful_files_are_refused(chrf, flags, files, message):
     assert re.search(message, chrf(flags, **files))
 
 
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["1, 2 and 3", "2, 3 and 4", "3, 4 and 5"],
+        ["1990, he left", "1991, she came", "1,000 stayed"],
+        ['"Hi," she said, "go"', '"No, thanks."', '"Well."'],
+        ["SELECT a,b FROM t", "SELECT c,d FROM u"],
+        ["parsing;neural networks", "grammar;syntax", "input;speech"],
+        ["Check the input, output, and error", "Yes, do"],
+        ["output", "a longer one", "and another"],
+        ["\treturn a", "\treturn b", "x = {'a': 1}"],
+        ["a\tb", "c\td", "no tab"],
+    ],
+)
+def test_plain_lines_are_not_taken_for_a_table(chrf, texts):
+    references = [f"{text} too" for text in texts]
+    expected = sacrebleu.corpus_chrf(texts, [references]).score
+    assert chrf(hyp=lines(texts), ref=lines(references)) == expected
+
+
+def test_a_column_quoted_for_its_commas_is_not_plain_lines(chrf):
+    texts = ["Yes, it is", "No"] * 10
+    assert "quoted as CSV" in chrf(hyp=grid(has_header=False, text=texts), ref=lines(texts))
+
+
+def test_coco_results_may_carry_their_references(chrf):
+    results = records([2, 0], image_id=IDS, caption=OUTPUTS, gold=FIRST)
+    annotations = {"annotations": records(image_id=IDS, caption=FIRST)}
+    expected = sacrebleu.corpus_chrf(OUTPUTS[::2], [FIRST[::2]]).score
+    assert chrf(hyp_json=json.dumps(results), ref_json=json.dumps(annotations)) == expected
+
+
 def test_coco_files_take_the_encoding(chrf):
     results = records(image_id=IDS, caption=OUTPUTS)
     annotations = {"annotations": records(SHUFFLE, image_id=IDS, caption=FIRST)}
     hyp, ref = (json.dumps(x, ensure_ascii=False).encode("cp1252") for x in (results, annotations))
-    assert chrf("--encoding cp1252", hyp_json=hyp, ref_json=ref) == ONE
+    assert chrf("--encoding cp1252 --hyp-encoding cp1252", hyp_json=hyp, ref_json=ref) == ONE
 
 
 def test_line_breaks_come_back_from_logs_and_lines(chrf):
-    text = jsonl(text=["if a:\n\tb ␊"])
+    text = jsonl(output=["if a:\n\tb ␊"])
+    gold = text.replace("output", "gold")
     line = "if a:␊␉b ␛␊\n"
-    assert chrf(hyp=f"D-0\t-0.1\t{line}", ref=text) == 100
-    assert chrf(hyp=line, ref=text) == 100
+    assert chrf(hyp=f"D-0\t-0.1\t{line}", ref=gold) == 100
+    assert chrf(hyp=line, ref=gold) == 100
     assert chrf(hyp=text, ref=line) == 100
 
 
