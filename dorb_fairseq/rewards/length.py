@@ -9,7 +9,7 @@ from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.rewards.base import MeanReward
 from dorb_fairseq.rewards.batch import group_by_references
-from dorb_fairseq.text.scripts import IGNORED_IN_WORDS, UNSEGMENTED_CHARACTER
+from dorb_fairseq.text.scripts import IGNORED_IN_WORDS, UNSEGMENTED_CHARACTER, is_plain_latin
 
 _SPACED = rf"[\S--{UNSEGMENTED_CHARACTER}--\u200b]"
 _WORD = regex.compile(rf"(?V1){UNSEGMENTED_CHARACTER}|[{_SPACED}--{IGNORED_IN_WORDS}]{_SPACED}*")
@@ -44,5 +44,5 @@ class Length(MeanReward):
 
 def count_words(texts: Sequence[str]) -> np.ndarray:
     return np.array(
-        [len(text.split() if text.isascii() else _WORD.findall(text)) for text in texts]
+        [len(text.split() if is_plain_latin(text) else _WORD.findall(text)) for text in texts]
     )

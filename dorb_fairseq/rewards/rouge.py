@@ -69,12 +69,10 @@ class _Rouge(MeanReward):
         self.settings = f"variant:rouge-score|stem:{'porter' if stem else 'no'}"
 
     def _encode(
-        self, hypotheses: Sequence[str], examples: Sequence[Example], splits_sentences: bool = False
+        self, hypotheses: Sequence[str], examples: Sequence[Example]
     ) -> tuple[Batch, np.ndarray, np.ndarray]:
         """With where each line starts, and each text's first line. Every ROUGE can share this."""
         texts, groups, references = group_by_references(hypotheses, examples)
-        if splits_sentences:
-            texts = list(map(break_sentences, texts))
         lines, first_lines = texts, np.arange(len(texts) + 1)
         if "\n" in "".join(texts):
             lines = "\n".join(texts).split("\n")
@@ -106,8 +104,8 @@ class RougeL(_Rouge):
 class RougeLsum(_Rouge):
     """Longest common subsequences between sentences.
 
-    Without `split` a sentence is a line, as in rouge-score. A reward splits by default, since
-    many models cannot write a line break.
+    Without `split` a sentence is a line, as in rouge-score. By default a reward splits unless both
+    sides are in lines already, since many models cannot write a line break.
     """
 
     def __init__(self, lang: str, *, stem: bool = False, split: bool | None = None) -> None:
@@ -120,8 +118,26 @@ class RougeLsum(_Rouge):
         return not self.as_written if self._split is None else self._split
 
     def _score(self, hypotheses: Sequence[str], examples: Sequence[Example]) -> np.ndarray:
-        batch, line_starts, first_lines = self._encode(hypotheses, examples, self.splits_sentences)
+        if self.splits_sentences:
+            hypotheses, examples = self._in_sentences(hypotheses, examples)
+        batch, line_starts, first_lines = self._encode(hypotheses, examples)
         return _best_f1(union_lcs_lengths(batch, line_starts, first_lines), batch)
+
+    def _in_sentences(
+        self, hypotheses: Sequence[str], examples: Sequence[Example]
+    ) -> tuple[list[str], list[Example]]:
+        split: dict[int, Example] = {}  # Rollouts repeat one object many times.
+        outputs, inputs = list(hypotheses), list(examples)
+        for row, (output, example) in enumerate(zip(hypotheses, examples, strict=True)):
+            if self._split or not (_has_lines(output) and all(map(_has_lines, example.references))):
+                if id(example) not in split:
+                    split[id(example)] = Example("", [*map(break_sentences, example.references)])
+                outputs[row], inputs[row] = break_sentences(output), split[id(example)]
+        return outputs, inputs
+
+
+def _has_lines(text: str) -> bool:
+    return "\n" in text.strip()
 
 
 def _best_f1(matches: np.ndarray, batch: Batch, order: int = 1) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Which writing systems put no spaces between words."""
 
+import re
+
 # Besides those of Chinese and Japanese. By ISO 15924 code, each with a language that uses it.
 OTHER_UNSEGMENTED_SCRIPTS = {
     "Thai": "th",
@@ -30,3 +32,11 @@ IGNORED_IN_WORDS = r"[[\p{Default_Ignorable_Code_Point}\u0640]--\u200b]"
 
 # A letter that no output has. It stands for a reference's unknown words, so that they never match.
 UNKNOWN_IN_REFERENCE = "\ua66e"
+
+# All but Latin letters, their accents and the usual punctuation. The soft hyphen is not usual.
+_UNUSUAL = re.compile("[^\0-\xac\xae-\u034e\u1e00-\u1eff\u2010-\u2022\u2026\u20ac]")
+
+
+def is_plain_latin(text: str) -> bool:
+    """Such text, as most English and German is, can skip the slow patterns for other scripts."""
+    return text.isascii() or not _UNUSUAL.search(text)

@@ -5,6 +5,8 @@ from itertools import pairwise
 
 import regex
 
+from dorb_fairseq.text.scripts import is_plain_latin
+
 SENTENCE_MARK = re.compile(r"</?[st]>|<[nq]>")
 
 _CLOSERS = "\"'’”»)]"
@@ -64,7 +66,7 @@ def break_sentences(text: str) -> str:
         return stop[0] if _is_abbreviation(word) else f"{stop[0]}\n"
 
     text = _SPACED_STOP.sub(after_stop, SENTENCE_MARK.sub("\n", text))
-    return text if text.isascii() else _OTHER_STOP.sub("\\g<0>\n", text)
+    return text if is_plain_latin(text) else _OTHER_STOP.sub("\\g<0>\n", text)
 
 
 def without_repeats(text: str) -> str:

@@ -4,11 +4,14 @@ import sys
 import unicodedata
 
 import pytest
+import regex
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from rouge_score.rouge_scorer import RougeScorer
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.rewards import Example, load_reward
+from dorb_fairseq.text.scripts import IGNORED_IN_WORDS, UNSEGMENTED_CHARACTER, is_plain_latin
 
 LEXICAL = ["bleu", "chrf", "ter", "rouge_1", "rouge_2", "rouge_l", "rouge_lsum", "length", "cider"]
 CASES = [
@@ -105,6 +108,15 @@ def test_rouge_lsum_ignores_the_order_of_sentences(lang, first, second, joints):
     assert one(load_reward("rouge_l", lang), f"{second} {first}", f"{first} {second}") < 1
 
 
+def test_rouge_lsum_takes_lines_as_rouge_score_does_where_both_sides_have_them():
+    output, reference = "It rains. We stay in.\nAll day.", "We stay in. It rains.\nAll day."
+    peer = RougeScorer(["rougeLsum"]).score(reference, output)["rougeLsum"].fmeasure
+    outputs, examples = [output, output.replace("\n", " ")], [Example("", [reference])] * 2
+    assert peer < 1
+    assert load_reward("rouge_lsum")(outputs, examples) == pytest.approx([peer, 1])
+    assert load_reward("rouge_lsum:split=true")(outputs, examples) == [1, 1]
+
+
 def test_rouge_lsum_still_minds_the_order_within_a_sentence():
     assert one(load_reward("rouge_lsum"), "Li met Dr. Wu.", "Wu met Dr. Li.") == 2 / 4
 
@@ -154,3 +166,10 @@ def test_a_users_function_and_program_are_told_each_rows_language(tmp_path):
     assert load_reward(f"{path}:is_chinese:lang=zh", "de")(outputs, examples) == [1, 1, 1]
     # One process answers for both languages.
     assert load_reward(f"command:run='{sys.executable} {path}'")(outputs, examples) == [0, 11, 0]
+
+
+def test_plain_latin_holds_nothing_that_the_slow_patterns_look_for():
+    plain = "".join(filter(is_plain_latin, map(chr, range(128, 0x10000))))
+    assert set("ßé„“–…€ệ") < set(plain)
+    sought = rf"(?V1){UNSEGMENTED_CHARACTER}|{IGNORED_IN_WORDS}|[\u200b\p{{Sentence_Terminal}}]"
+    assert not regex.search(sought, plain)
