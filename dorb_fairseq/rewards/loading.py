@@ -92,7 +92,7 @@ def _load_own(spec: Spec, lang: str) -> Reward:
     if spec.location.lower() in BUILT_IN:
         raise DorbError(f"write the option {spec.name!r} as key=value")
     function = load_function(spec.location, spec.name)
-    takes_language = "lang" not in spec.options and "lang" in _parameters(function)[2:]
+    takes_language = "lang" not in spec.options and _requires_language(function)
     options = _checked_options(
         function, 2, spec.options | ({"lang": lang} if takes_language else {})
     )
@@ -101,11 +101,13 @@ def _load_own(spec: Spec, lang: str) -> Reward:
     return FunctionReward(spec.name, function, options, takes_language)
 
 
-def _parameters(function: Callable[..., Any]) -> list[str]:
+def _requires_language(function: Callable[..., Any]) -> bool:
+    """A `lang` with a default is the function's own option, and may mean anything."""
     try:
-        return list(inspect.signature(function).parameters)
+        parameters = list(inspect.signature(function).parameters.values())
     except ValueError:  # A compiled function may not tell.
-        return []
+        return False
+    return any(own.name == "lang" and own.default is own.empty for own in parameters[2:])
 
 
 def _checked_options(

@@ -154,6 +154,7 @@ def test_a_users_function_and_program_are_told_each_rows_language(tmp_path):
     (path := tmp_path / "own.py").write_text(
         "import json, sys\n"
         "def is_chinese(outputs, examples, lang): return [lang == 'zh'] * len(outputs)\n"
+        "def is_python(outputs, examples, lang='py'): return [lang == 'py'] * len(outputs)\n"
         "if __name__ == '__main__':\n"
         "    for count, line in enumerate(sys.stdin):\n"
         "        asked = json.loads(line)\n"
@@ -164,6 +165,7 @@ def test_a_users_function_and_program_are_told_each_rows_language(tmp_path):
     outputs = ["a\nb", "\r", "\u2028"]
     assert load_reward(f"{path}:is_chinese", "de")(outputs, examples) == [0, 1, 0]
     assert load_reward(f"{path}:is_chinese:lang=zh", "de")(outputs, examples) == [1, 1, 1]
+    assert load_reward(f"{path}:is_python", "de")(outputs, examples) == [1, 1, 1]
     # One process answers for both languages.
     assert load_reward(f"command:run='{sys.executable} {path}'")(outputs, examples) == [0, 11, 0]
 
