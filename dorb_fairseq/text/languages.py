@@ -29,15 +29,33 @@ _UNSPACED_SCRIPTS = {
     **dict.fromkeys(["Jpan", "Hira", "Kana", "Hrkt"], Writing.JAPANESE),
     **dict.fromkeys(OTHER_UNSEGMENTED_SCRIPTS, Writing.OTHER_UNSPACED),
 }
+# Tables often spell a language out. Only these are scored otherwise than an unknown one is.
+_CODES = {
+    "english": "en",
+    "cantonese": "yue",
+    "chinese": "zh",
+    "mandarin": "zh",
+    "japanese": "ja",
+    "korean": "ko",
+    "thai": "th",
+    "khmer": "km",
+    "burmese": "my",
+    "tibetan": "bo",
+    "dzongkha": "dz",
+}
 
 
 @functools.lru_cache(1024)
 def language_of(code: str) -> str:
-    """`zh` for `ZH`, `zh_CN`, `zho_Hans` or `cmn`. A name that is no code stands for itself.
+    """`zh` for `ZH`, `zh_CN`, `zho_Hans`, `cmn`, `Simplified Chinese` or a tag such as `<2zh>`.
 
-    A script stays only if it changes how words are found, as in `th-Latn`.
+    Any other name stands for itself. A script stays only if it changes how words are found, as in
+    `th-Latn`.
     """
-    first, *rest = re.split(r"[-_]", code.strip().lower())
+    code = code.strip().lower()
+    if name := next((word for word in re.findall("[a-z]+", code) if word in _CODES), None):
+        return _CODES[name]
+    first, *rest = re.split(r"[-_]", code.removeprefix("<2").strip("<>[]_"))
     if not re.fullmatch("[a-z]{2,3}", first):
         return first
     language = langcodes.Language.get(first).prefer_macrolanguage().language or first

@@ -45,13 +45,14 @@ def peer_bleu(lang):
 @pytest.mark.parametrize(
     ("lang", "codes"),
     [
-        ("th", "TH tha th_TH tha_Thai th-Thai-TH pli_Thai"),
+        ("th", "Thai TH tha th_TH tha_Thai th-Thai-TH pli_Thai"),
         ("lo", "lao lao_Laoo"),
-        ("km", "khm km_KH"),
-        ("my", "mya bur my_MM shn_Mymr"),
+        ("km", "khm km_KH Khmer"),
+        ("my", "mya bur my_MM shn_Mymr Burmese"),
         ("bo", "bod tib dzo_Tibt"),
         ("zh", "zho_Hans chi cmn cmn_Hant zh-TW zh_classical zho_simpl yue yue_Hant wuu lzh"),
-        ("de", "deu_Latn ger de_DE target th-Latn"),
+        ("zh", "Chinese Mandarin simplified_chinese __zh__ <2zh> >>zho<< [zh_CN]"),
+        ("de", "deu_Latn ger de_DE German target th-Latn"),
     ],
 )
 def test_every_code_of_a_language_gives_its_tokens(lang, codes):
@@ -76,6 +77,13 @@ def test_codes_have_one_form():
         "jv-Java",
         "target",
     ]
+
+
+def test_rows_called_english_are_scored_as_english():
+    output, reference = "Suárez scores twice.", "Suárez scored once."
+    peer = RougeScorer(["rouge1"], use_stemmer=True).score(reference, output)["rouge1"].fmeasure
+    measured = measure("rouge_1", "en", [output], [reference], ["English"], protocol="cnndm")
+    assert measured["rouge_1"].scores() == pytest.approx([100 * peer])
 
 
 @pytest.mark.parametrize("given", ["en", "zh", "th", "jp"])
@@ -143,8 +151,8 @@ def test_rows_of_several_languages_need_their_own():
     for lang in ("de", "zh", "th"):
         with pytest.raises(DorbError, match=r"1 of 3 references.*column target_lang"):
             measure("bleu", lang, outputs, references)
-    with pytest.raises(DorbError, match="their target_lang must be zh, not Chinese"):
-        measure("bleu", "en", outputs, references, ["de", "Chinese", "th"])
+    with pytest.raises(DorbError, match="their target_lang must be zh, not cn"):
+        measure("bleu", "en", outputs, references, ["de", "cn", "th"])
 
     measured = measure("bleu", "en", outputs, references, ["de", "zho_Hans", "th"])
     peers = {lang: peer_bleu(lang) for lang in ("de", "zh", "th")}
