@@ -15,13 +15,16 @@ from dorb_fairseq.criterions.row_reader import RowReader
 from dorb_fairseq.decoding.policy import Policy
 from dorb_fairseq.decoding.rules import OutputRules
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.example import Example
+from dorb_fairseq.example import TARGET_LANG, Example
+from dorb_fairseq.prepared.examples import read_examples
 from dorb_fairseq.tasks.dataset import Batch
 from dorb_fairseq.tasks.detokenizer import UNKNOWN, build_detokenizer, printed_pieces
 from dorb_fairseq.tasks.spelling import Spelling
 from dorb_fairseq.text.scripts import UNKNOWN_IN_REFERENCE
 
 logger = logging.getLogger(__name__)
+
+_INPUTS_A_LANGUAGE = 200  # enough to tell its script
 
 
 class BatchReader:
@@ -133,6 +136,19 @@ class BatchReader:
         items = (dataset.collater([dataset[index]]) for index in range(len(dataset)))
         examples = (self._decoded([""], x["target"], self.languages.of_rows(x))[0] for x in items)
         return (example if example.lang else example.references for example in examples)
+
+    def in_other_languages(self, split: str, known: Sequence[Example]) -> list[Example]:
+        """A table's first inputs in each language that the `known` ones lack."""
+        folder = getattr(self._task, "folder", None)
+        if folder is None or TARGET_LANG not in next(read_examples(folder, split)).extras:
+            return []
+        found: dict[str | None, list[Example]] = {}
+        for example in read_examples(folder, split):
+            if len(own := found.setdefault(example.lang, [])) < _INPUTS_A_LANGUAGE:
+                own.append(example)
+        seen = {example.lang for example in known}
+        examples = self.languages.relabel([example for own in found.values() for example in own])
+        return [example for example in examples if example.lang not in seen]
 
     def _length_limits(self, batch: Batch) -> Tensor:
         """[B]. A task may set one limit, where a source's length tells nothing of the output's."""

@@ -14,6 +14,7 @@ from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import TARGET_LANG, Example
 from dorb_fairseq.rewards.spec import split_list
 from dorb_fairseq.tasks.dataset import Batch
+from dorb_fairseq.text.languages import language_of
 
 _IDS_A_PAIR = 2**40
 
@@ -66,7 +67,7 @@ class Languages:
         ]
 
     def _of_source(self, name: str) -> str:
-        return self._codes.get(name.lower(), name)
+        return self._codes.get(name.lower()) or self._codes.get(language_of(name), name)
 
     def _of_target(self, name: str) -> str:
         return self._all_rows or self._of_source(name)

@@ -44,7 +44,9 @@ class Run:
         self._rewards: list[Reward] = list(criterion.rewards.by_name.values())
         self._subset = ValidationSubset(trainer, self._cfg.bandit_valid_size)
         examples = self._subset.examples()
-        check_writing(self._rewards, examples, "--reward-lang", can_rename=True)
+        # A language that only training has would otherwise fail, or be misread, midway.
+        others = criterion.reader.in_other_languages(trainer.cfg.dataset.train_subset, examples)
+        check_writing(self._rewards, [*examples, *others], "--reward-lang", can_rename=True)
         if not all(is_composed(text) for example in examples for text in example.references):
             logger.info(
                 "some references are not in Unicode's form NFC: the scores of this run are those "

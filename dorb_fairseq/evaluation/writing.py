@@ -11,12 +11,20 @@ from dorb_fairseq.example import TARGET_LANG, Example
 from dorb_fairseq.rewards import Reward
 from dorb_fairseq.rewards.base import rows_by_language
 from dorb_fairseq.text.languages import NOT_ENGLISH, SPACED, UNSPACED, Writing
-from dorb_fairseq.text.scripts import OTHER_UNSEGMENTED_SCRIPTS, UNSEGMENTED_CHARACTER
+from dorb_fairseq.text.scripts import (
+    OTHER_UNSEGMENTED_SCRIPTS,
+    UNSEGMENTED_CHARACTER,
+    is_plain_latin,
+)
 
 logger = logging.getLogger(__name__)
 
-# Real corpora hold a few rows in another script, and Thai ones hold many English titles.
-_STRAY_UNSPACED, _STRAY_SPACED = 0.02, 0.1
+# Real corpora hold a few rows in another script, and many in Latin letters: titles, names and code.
+_STRAY_UNSPACED, _STRAY_SPACED, _STRAY_LATIN = 0.02, 0.1, 1 / 3
+_FOR_MIXED = (
+    f"give each row's language in a table's column {TARGET_LANG}, "
+    "or take one language at a time, or use chrf"
+)
 _FEWEST_WORDS = 3  # fewer may be a name or a number, which any language has
 _LONGEST_WITHOUT_KANA = 30  # characters of Japanese
 
@@ -45,49 +53,59 @@ def check_writing(
     """
     found: dict[str, dict[Writing, list[str]]] = {}
     for reward in rewards:
-        for lang, rows in rows_by_language(examples, reward.lang).items():
+        languages = rows_by_language(examples, reward.lang)
+        for lang, rows in languages.items():
             if not (misreads := reward.in_language(lang).misreads):
                 continue
             texts = [text for row in rows for text in examples[row].references[:1]]
             if lang not in found:
                 found[lang] = _by_writing(texts, lang)
-            misread = {kind: own for kind, own in found[lang].items() if kind in misreads}
-            if not misread:
+            if not (kind := _misread(found[lang], len(texts), reward, lang)):
                 continue
-            kind = max(misread, key=lambda kind: (kind in UNSPACED, len(misread[kind])))
-            count, first = sum(map(len, misread.values())), misread[kind][0]
-            if count <= len(texts) * (_STRAY_SPACED if kind in SPACED else _STRAY_UNSPACED):
-                if kind in UNSPACED:
-                    problem = "%d of the references are %s, such as %r, and %s reads them as %s"
-                    logger.warning(problem, count, kind.value, first[:20], reward.name, lang)
-                continue
-
+            own, name = found[lang][kind], examples[rows[0]].lang
             alike = SPACED if kind in SPACED else {kind}
-            others = sum(len(own) for other, own in found[lang].items() if other not in alike)
+            others = sum(len(group) for other, group in found[lang].items() if other not in alike)
             is_mixed = others > _STRAY_SPACED * len(texts)
-            code = _usual_language(kind, misread[kind])
-            remedy = f"pass {flag} {code}" if code else f"pass their language as {flag}"
-            if code == "ja" and reward.name.startswith("bleu"):
-                remedy += ", with sacrebleu[ja] installed or else bleu:tokenize=fallback"
+            code = _usual_language(kind, own)
             if is_mixed:
-                remedy = (
-                    f"give each row's language in a table's column {TARGET_LANG}, "
-                    "or take one language at a time, or use chrf"
-                )
-            elif name := examples[rows[0]].lang:
+                remedy = _FOR_MIXED
+            elif can_rename and (name or len(languages) > 1):  # a bare code would hold for all rows
+                remedy = f"pass {flag} {name or lang}={code or 'CODE'}"
+            elif name:
                 remedy = f"their {TARGET_LANG} must be {code or 'their language'}, not {name}"
-                remedy = f"pass {flag} {name}={code or 'CODE'}" if can_rename else remedy
-            if protocol:
-                cause = f"the protocol {protocol} is for English: name --metrics without it, and"
-            elif misreads == NOT_ENGLISH:
-                cause = f"{reward.name} reads only English: choose another metric, and"
             else:
-                how = "at spaces" if misreads >= UNSPACED else f"them as {lang}"
-                cause = f"{reward.name} splits {how}:"
-            share = f"{len(misread[kind]):,} of {len(texts):,}" if is_mixed else "the"
+                remedy = f"pass {flag} {code}" if code else f"pass their language as {flag}"
+            share = f"{len(own):,} of {len(texts):,}" if is_mixed else "the"
             raise DorbError(
-                f"{share} references are {kind.value}, as in {first[:20]!r}, and {cause} {remedy}"
+                f"{share} references are {kind.value}, as in {own[0][:20]!r}, "
+                f"and {_cause(reward.name, misreads, lang, protocol)} {remedy}"
             )
+
+
+def _misread(
+    groups: dict[Writing, list[str]], total: int, reward: Reward, lang: str
+) -> Writing | None:
+    """The script that it would misread in too many of the `total` rows. Fewer draw a warning."""
+    kinds = [kind for kind in groups if kind in reward.in_language(lang).misreads]
+    kinds.sort(key=lambda kind: (kind in UNSPACED, len(groups[kind])), reverse=True)
+    for kind in kinds:
+        stray = _STRAY_UNSPACED if kind in UNSPACED else _STRAY_SPACED
+        if len(groups[kind]) > total * (_STRAY_LATIN if kind is Writing.LATIN else stray):
+            return kind
+    for kind in kinds:
+        texts = groups[kind]
+        if kind in UNSPACED or len(texts) > total * _STRAY_SPACED:
+            problem = "%d of the references are %s, such as %r, and %s reads them as %s"
+            logger.warning(problem, len(texts), kind.value, texts[0][:20], reward.name, lang)
+    return None
+
+
+def _cause(name: str, misreads: frozenset[Writing], lang: str, protocol: str | None) -> str:
+    if protocol:
+        return f"the protocol {protocol} is for English: name --metrics without it, and"
+    if misreads == NOT_ENGLISH:
+        return f"{name} reads only English: choose another metric, and"
+    return f"{name} splits at spaces:" if misreads >= UNSPACED else f"{name} splits them as {lang}:"
 
 
 def _by_writing(texts: Sequence[str], lang: str) -> dict[Writing, list[str]]:
@@ -109,7 +127,7 @@ def _by_writing(texts: Sequence[str], lang: str) -> dict[Writing, list[str]]:
 
 
 def _writing_of(text: str) -> Writing | None:
-    if text.isascii():
+    if is_plain_latin(text):
         return Writing.LATIN if len(text.split()) >= _FEWEST_WORDS else None
     letters, unspaced = _count(_LETTERS, text), _count(_UNSPACED, text)
     dense = _count(_HAN_OR_KANA, text)  # each says as much as two letters, or more

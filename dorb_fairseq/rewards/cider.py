@@ -105,8 +105,9 @@ class Cider(MeanReward):
         inputs = np.bincount(list(dict(zip(map(id, examples), groups, strict=True)).values()))
         if len(inputs) < 2:
             raise DorbError(
-                f"reward {self.name} can only give 0 on a single example, since it ignores n-grams "
-                "that every example has: score several together, or first call fit(references)"
+                f"reward {self.name} can only give 0 on a single example in {self.lang}, since it "
+                "ignores n-grams that every example of a language has: score several together, or "
+                "first call fit(references)"
             )
         keys, slots = np.unique(bags.keys, return_inverse=True)
         counts = np.bincount(slots, np.repeat(inputs, np.diff(bags.bounds)))

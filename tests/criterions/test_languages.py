@@ -132,3 +132,22 @@ def test_a_tables_column_gives_each_rows_language(tmp_path):
     (example,) = [e for e in criterion.reader.examples(batch) if e.references == ["他今天很忙"]]
     assert criterion.rewards.by_name["bleu_1"](["她今天很忙"], [example]) == pytest.approx([4 / 5])
     assert criterion.rewards.by_name["cider"](["他今天很忙"], [example]) == pytest.approx([10])
+
+
+@pytest.mark.parametrize(("name", "advice"), [("cn", "cn=zh"), ("", "en=zh")])
+def test_a_language_that_only_training_has_is_checked_at_the_start(tmp_path, name, advice):
+    rows = [
+        {"source": f"input {number}", "target": text, "target_lang": name if lang == "zh" else lang}
+        for number, (text, lang) in enumerate(LANGUAGE_OF.items())
+    ]
+    for split, own in (("train", rows), ("valid", rows[:4])):
+        (tmp_path / f"{split}.jsonl").write_text("\n".join(map(json.dumps, own)))
+    preparing = f"--train {tmp_path}/train.jsonl --valid {tmp_path}/valid.jsonl --vocabulary words"
+    assert main(f"prepare table {preparing} --out {tmp_path}/data".split()) == 0
+    flags = f"--task text_to_text {toy.TRANSFORMER} --criterion scst --max-update 1"
+    with pytest.raises(DorbError, match=f"in Chinese.*pass --reward-lang {advice}$"):
+        toy.train(tmp_path / "data", tmp_path / "run", flags)
+
+    _, criterion, _ = toy.build(tmp_path / "data", f"{flags} --reward-lang {advice}")
+    examples = criterion.reader.in_other_languages("train", [])
+    assert {e.references[0]: e.lang or criterion.reader.lang for e in examples} == LANGUAGE_OF

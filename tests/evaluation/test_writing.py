@@ -102,7 +102,7 @@ def test_advice_leads_to_the_right_score(lang, given):
 @pytest.mark.parametrize(
     ("metric", "lang", "text", "message"),
     [
-        ("bleu", "zh", JAPANESE, "in Japanese.*pass --lang ja.*tokenize=fallback"),
+        ("bleu", "zh", JAPANESE, "in Japanese.*pass --lang ja$"),
         ("bleu", "th", TEXTS["de"][0], "in Latin letters.*pass their language as --lang"),
         ("cider", "en", TEXTS["zh"][0], "cider splits at spaces: pass --lang zh"),
         ("cider", "en", HINDI, "vowel signs.*pass their language as --lang"),
@@ -134,6 +134,16 @@ def test_text_with_spaces_still_scores_as_in_sacrebleu(references):
     outputs = [f"{text} x" for text in references]
     (found,) = measure("bleu", "en", outputs, references)["bleu"].scores()
     assert found == pytest.approx(BLEU().corpus_score(outputs, [references]).score)
+
+
+def test_thai_with_some_rows_in_latin_letters_is_scored_and_they_are_counted(caplog):
+    rows = [TEXTS["th"][:2]] * 8 + [("Apple iPhone 15 Pro", "Apple iPhone 15 Pro Max")] * 2
+    outputs, references = zip(*rows, strict=True)
+    (found,) = measure("bleu", "th", outputs, references)["bleu"].scores()
+    assert found == pytest.approx(BLEU(tokenize="char").corpus_score(outputs, [references]).score)
+    assert "2 of the references are in Latin letters" in caplog.text
+    with pytest.raises(DorbError, match="2 of 4 references are in Latin letters"):
+        measure("bleu", "th", outputs[-4:], references[-4:])
 
 
 def test_japanese_without_mecab_is_split_by_character():
