@@ -36,11 +36,13 @@ def check_outputs(outputs: Sequence[str], examples: Sequence[Example], place: st
     references = _first_references(examples)
     advice = "generate with --post-process sentencepiece or subword_nmt, or with the data's --bpe"
     in_references = _share(_PIECES, references)  # which real text may hold, and a model learn
-    if in_references > 0.5 or _share(_WORD_SEAMS, references) > _STRAY_SHARE:
-        raise DorbError("the references hold subword pieces: use the text from before BPE")
-    if _share(_PIECES, outputs) > _STRAY_SHARE + 1.5 * in_references:
+    are_pieces = in_references > 0.5 or _share(_WORD_SEAMS, references) > _STRAY_SHARE
+    # The outputs first, since in `fairseq-generate` one flag joins both sides.
+    if _share(_PIECES, outputs) > _STRAY_SHARE + (0 if are_pieces else 1.5 * in_references):
         shown = next(filter(_PIECES.search, outputs))[:60]
         raise DorbError(f"{place} holds subword pieces, as in {shown!r}: {advice}")
+    if are_pieces:
+        raise DorbError("the references hold subword pieces: use the text from before BPE")
     if _share(_ONLY_NUMBERS, outputs) > 0.5:
         problem = f"{place} holds numbers that look like GPT-2's subword ids: {advice}"
         if _share(_ONLY_NUMBERS, references) < 0.5:
