@@ -24,7 +24,7 @@ _DRAFT = ".partial-"
 _ENOUGH_TO_RECOGNISE = 1 << 24  # bytes; a PDF states its maker near its end
 _MAX_ROW_BYTES = 1 << 26  # 100 regions of 2,048 numbers take one megabyte
 
-_CR_ENDS_FIRST_LINE = re.compile(rb"[^\r\n]*\r+\0?[^\r\n\0]")  # the NUL is UTF-16's
+_CR_ENDS_FIRST_LINE = re.compile(r"[^\r\n]*\r+[^\r\n]")
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
 
 
@@ -69,6 +69,10 @@ def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
 @contextmanager
 def open_text(path: Path, encoding: str = UTF8) -> Iterator["io.TextIOWrapper[io.BufferedReader]"]:
     """The same for text, which must be in `encoding`."""
+    # A legacy encoding decodes any bytes, so it would garble UTF-8 without an error.
+    start = read_start(path)[:-1] if encoding != UTF8 else ""  # the last character may be cut
+    if not start.isascii() and "\ufffd" not in start:
+        raise DorbError(f"{path} is UTF-8, not {encoding}: save all files in one encoding")
     with open_bytes(path) as file:
         try:
             yield io.TextIOWrapper(file, encoding, newline="\n")
@@ -100,7 +104,7 @@ def read_lines(path: Path, encoding: str = UTF8, allow_cr: bool = False) -> Iter
     With `allow_cr`, so does a carriage return if the first line ends in one.
     """
     with open_text(path, encoding) as text:
-        if allow_cr and _CR_ENDS_FIRST_LINE.match(text.buffer.peek(1)):
+        if allow_cr and _CR_ENDS_FIRST_LINE.match(text.buffer.peek(1).decode(encoding, "ignore")):
             text.reconfigure(newline=None)
         raws = iter(lambda: text.readline(MAX_LINE_LENGTH + 3), "")  # room for a BOM and CRLF
         for number, (raw, following) in enumerate(pairwise(chain(raws, [""])), 1):

@@ -2,6 +2,7 @@
 
 import json
 import mmap
+import re
 import shutil
 from collections import Counter
 from collections.abc import Iterator
@@ -11,9 +12,13 @@ from tempfile import TemporaryFile, gettempdir
 from typing import Any
 
 import msgspec
+import regex
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import UTF8, open_text, read_lines, writing
+
+# Python writes a data frame's blanks so, though JSON has no such value.
+_NAN_OUTSIDE_STRINGS = regex.compile(rb'"(?:[^"\\]++|\\.)*+"?(*SKIP)(*FAIL)|NaN')
 
 
 def read_json(path: Path, kind: Any, encoding: str = UTF8) -> Any:
@@ -25,9 +30,11 @@ def read_json(path: Path, kind: Any, encoding: str = UTF8) -> Any:
         with open_text(path, encoding) as text:
             shutil.copyfileobj(text, copy)
         print(file=copy, flush=True)  # an empty file cannot be mapped
-        content = mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ)
+        content: Any = mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ)
+    if re.search(rb"NaN\s*[,\]}]", content):
+        content = _NAN_OUTSIDE_STRINGS.sub(b"null", content)
     try:
-        return msgspec.json.decode(content, type=kind)
+        return msgspec.json.decode(content, type=kind, strict=False)  # which takes "7" for a number
     except msgspec.ValidationError as error:
         raise DorbError(f"{path} is JSON of another layout: {error}") from error
     except msgspec.DecodeError as error:

@@ -6,7 +6,6 @@ import logging
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from decimal import Decimal
 from pathlib import Path
 from tempfile import TemporaryFile, gettempdir
 from typing import IO, Any, NamedTuple
@@ -26,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 _SPLITS = ("train", "valid", "test")
 _SHARE, _MOST_HELD_OUT = 0.1, 2_000  # by default; validation decodes every input, many times
+_ENCODER = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
 
 
 class Table(NamedTuple):
@@ -65,7 +65,7 @@ def open_table(
                     for entry in _store(columns.read(path), store, _SPLITS.index(split), seed):
                         entries.extend(entry)
             store.flush()
-        has_references = _check_targets(paths, columns)
+        has_references = columns.check_targets(paths["train"], paths.get("valid", ()))
         inputs = _group(entries)
         del entries
         places = _split(inputs, shares, has_references)
@@ -85,7 +85,7 @@ def _store(
     for place, row in rows:
         offset, tidy = store.tell(), " ".join(row.source.split())
         try:
-            store.write(_ENCODER.encode(vars(row)).encode() + b"\n")
+            store.write(_ENCODER.encode(row) + b"\n")
         except UnicodeEncodeError as error:
             half = error.object[error.start]
             raise DorbError(f"{place} holds {half!a}, which is half a character") from error
@@ -97,33 +97,6 @@ def _store(
         rank = int.from_bytes(hashlib.sha256(f"{seed} {tidy}".encode()).digest()[:8], "big") >> 1
         is_usable = bool(tidy) and not example_excess(row)
         yield _Entry(split, source, hash(fold(tidy)), rank, offset, len(row.references), is_usable)
-
-
-def _as_json(value: Any) -> Any:
-    """Dates become ISO text, and bytes base64."""
-    return float(value) if isinstance(value, Decimal) else msgspec.to_builtins(value, enc_hook=str)
-
-
-_ENCODER = json.JSONEncoder(ensure_ascii=False, default=_as_json)
-
-
-def _check_targets(paths: Mapping[str, Sequence[Path]], columns: Columns) -> bool:
-    """Whether training has references. If so, only test files may lack their columns."""
-    first = paths["train"][0]
-    for name in columns.unseen_targets:
-        raise DorbError(
-            f"{first} has no column {name!r}, only {columns.listed[first]}: "
-            "choose with --target-column"
-        )
-    having = [path for path in paths["train"] if path in columns.with_targets]
-    lacking = {p: listed for p, listed in columns.listed.items() if p not in columns.with_targets}
-    advice = "if a column holds them, add it to --target-column"
-    for path, listed in lacking.items():
-        if (having or columns.names_targets) and path in (*paths["train"], *paths.get("valid", ())):
-            raise DorbError(f"{path} needs references, and has only {listed}: {advice}")
-    for path, listed in lacking.items():
-        logger.warning("%s gives no references: its columns are %s; %s", path, listed, advice)
-    return bool(having)
 
 
 def _group(entries: "array[int]") -> pyarrow.Table:
@@ -177,7 +150,7 @@ def _examples(store: IO[bytes], inputs: Any, split: str, columns: Columns) -> It
             store.seek(offset)
             rows.append(Example(**json.loads(store.readline())))
         cells = [{**dict.fromkeys(others), **row.extras} for row in rows]
-        if len(rows) > 1:  # compared as JSON, in which NaN equals itself and 1 is not true
+        if len(rows) > 1:  # compared as JSON, in which 1 is not true
             differing.update(n for n in others if len({json.dumps(c[n]) for c in cells}) > 1)
         extras = {name: cells[0][name] for name in others} | ({ALL_ROWS: cells} if others else {})
         yield Example(rows[0].source, [text for row in rows for text in row.references], extras)

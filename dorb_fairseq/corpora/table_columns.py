@@ -1,6 +1,7 @@
 """Which columns of a table mean what: the source, the references, and the rest."""
 
 import json
+import logging
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,10 +15,13 @@ from dorb_fairseq.corpora.table_rows import Layout, Row, name_key, require_disti
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import ALL_ROWS, TARGET_LANG, Example
 
+logger = logging.getLogger(__name__)
+
 MISSING: Any = object()
 
 _CHAT_COLUMNS = ("messages", "conversations")
-_ANSWERING_ROLES = ("assistant", "gpt", "model")
+_ANSWERING_ROLES = ("assistant", "gpt", "chatgpt", "bard", "bing", "model")
+_PYTHON_LIST = re.compile(r"\[\{?'.*\]", re.DOTALL)  # as a data frame writes one into CSV
 _LISTED = 20
 
 _key = lru_cache(4096)(name_key)  # every row repeats the names
@@ -34,9 +38,9 @@ class Columns:
         self._layout = layout
         self._chosen: set[str] = set()  # the keys of columns that gave a source or a reference
         self._spellings: dict[str, str] = {}  # the first one met, so that rewards see only one
-        self.names_targets, self.unseen_targets = bool(targets), list(targets or ())
-        self.listed: dict[Path, str] = {}  # each file's columns, for messages
-        self.with_targets: set[Path] = set()
+        self._names_targets, self._unseen_targets = bool(targets), list(targets or ())
+        self._listed: dict[Path, str] = {}  # each file's columns, for messages
+        self._with_targets: set[Path] = set()
 
     @property
     def others(self) -> list[str]:
@@ -46,14 +50,35 @@ class Columns:
         """Each row's place and example, whose extras are all its columns but the source."""
         names: tuple[str, ...] = ()
         for row in read_rows(path, [self._source, *self._chats, *self._targets], self._layout):
-            if names != (names := tuple(row.cells)):  # in JSON each row has its own
+            if tuple(row.cells) != names:  # in JSON each row has its own
+                names = tuple(row.cells)
                 self._learn_names(row)
             if any(value not in ("", None) for value in row.cells.values()):
-                if path not in self.listed:
-                    self.listed[path] = list_columns(row)
-                yield row.place, self._example(row, path)
-        if path not in self.listed:
+                example = self._example(row, path)
+                if path not in self._listed:
+                    self._listed[path] = list_columns(row)
+                    if any(map(_PYTHON_LIST.fullmatch, [example.source, *example.references])):
+                        logger.warning("%s: a list is read as one text, unlike in JSON", row.place)
+                yield row.place, example
+        if path not in self._listed:
             raise DorbError(f"{path} has no rows of data")
+
+    def check_targets(self, train: Sequence[Path], valid: Sequence[Path]) -> bool:
+        """Whether training has references. If so, only test files may lack their columns."""
+        if self._unseen_targets:
+            raise DorbError(
+                f"{train[0]} has no column {self._unseen_targets[0]!r}, "
+                f"only {self._listed[train[0]]}: choose with --target-column"
+            )
+        has_references = not self._with_targets.isdisjoint(train)
+        advice = "if a column holds them, add it to --target-column"
+        for path, listed in self._listed.items():
+            if path in self._with_targets:
+                continue
+            if (has_references or self._names_targets) and path in (*train, *valid):
+                raise DorbError(f"{path} needs references, and has only {listed}: {advice}")
+            logger.warning("%s gives no references: its columns are %s; %s", path, listed, advice)
+        return has_references
 
     def _learn_names(self, row: Row) -> None:
         require_distinct(row.cells, row.place)
@@ -68,22 +93,23 @@ class Columns:
     def _example(self, row: Row, path: Path) -> Example:
         found = {name: reference_columns(row, name, self._source) for name in self._targets}
         targets = list({_key(name): name for names in found.values() for name in names}.values())
-        self.unseen_targets = [name for name in self.unseen_targets if not found[name]]
+        self._unseen_targets = [name for name in self._unseen_targets if not found[name]]
         references = [text for name in targets for text in texts_of(row, name)]
         # Beside a chat, a column `source` often names the corpus that the chat came from.
-        chats = () if targets else (n for n in self._chats if _turns(find(row.cells, n), row, n))
-        source = next(iter(chats), self._source)
+        chats = (name for name in self._chats if not targets and _is_chat(find(row.cells, name)))
+        source = next(chats, self._source)
         if (value := find(row.cells, source)) is MISSING:
             raise DorbError(
                 f"{row.place} has no column {source!r}, only {list_columns(row)}: "
                 "choose with --source-column, or give --columns if there is no header"
             )
-        if turns := _turns(value, row, source):
-            if not targets and turns[-1][0].lower() in _ANSWERING_ROLES:
+        if _is_chat(value):
+            turns = [_turn(message, row, source) for message in value or ()]
+            if turns and not targets and turns[-1][0].lower() in _ANSWERING_ROLES:
                 references, targets = [turns.pop()[1]], [source]
             value = turns[0][1] if len(turns) == 1 else "\n".join(map(": ".join, turns))
         if targets:
-            self.with_targets.add(path)
+            self._with_targets.add(path)
         self._chosen.update(map(_key, (source, *targets)))
         rest = {
             self._spellings[_key(n)]: v for n, v in row.cells.items() if _key(n) != _key(source)
@@ -124,8 +150,8 @@ def reference_columns(row: Row, name: str, source: str = "") -> list[str]:
 def texts_of(row: Row, name: str) -> list[str]:
     """A cell's text, the texts of its list, or the last message of its chat. Any may be blank."""
     value = find(row.cells, name)
-    if turns := _turns(value, row, name):
-        value = turns[-1][1]
+    if value and _is_chat(value):
+        value = _turn(value[-1], row, name)[1]
     return [_text(item, row, name) for item in (value if isinstance(value, list) else [value])]
 
 
@@ -139,22 +165,26 @@ def list_columns(row: Row) -> str:
     return ", ".join(shown[:_LISTED]) + (", ..." if len(shown) > _LISTED else "")
 
 
-def _turns(value: Any, row: Row, column: str) -> list[tuple[str, str]]:
-    """Each message's role and text, if the value is a chat in OpenAI's or ShareGPT's form."""
-    turns = []
-    for message in value if isinstance(value, list) else ():
-        if not (isinstance(message, dict) and (role := message.get("role") or message.get("from"))):
-            return []
-        content = message.get("content", message.get("value"))
-        if isinstance(content, list):  # of parts, among which a picture has no text
-            parts = (p.get("text") or p if isinstance(p, dict) else p for p in content)
-            content = "".join(_text(part, row, column) for part in parts)
-        turns.append((str(role), _text(content, row, column)))
-    return turns
+def _is_chat(value: Any) -> bool:
+    """In OpenAI's or ShareGPT's form. An empty one counts, as corpora have a few."""
+    if not isinstance(value, list):
+        return value is None
+    return all(isinstance(m, dict) and (m.get("role") or m.get("from")) for m in value)
+
+
+def _turn(message: dict[str, Any], row: Row, column: str) -> tuple[str, str]:
+    """A message's role and text."""
+    content = message.get("content", message.get("value"))
+    if isinstance(content, list):
+        parts = [part.get("text") if isinstance(part, dict) else part for part in content]
+        if not all(isinstance(part, str) for part in parts):
+            raise DorbError(f"{row.place} has a picture or another part without text in {column!r}")
+        content = "".join(map(str, parts))
+    return str(message.get("role") or message["from"]), _text(content, row, column)
 
 
 def _text(value: Any, row: Row, column: str) -> str:
-    if isinstance(value, list | dict | tuple | bytes):
+    if isinstance(value, list | dict | bytes):
         kind = {dict: "an object", bytes: "bytes"}.get(type(value), "a list")
         advice = f": name one field, as in {column}.NAME" if isinstance(value, dict) else ""
         raise DorbError(f"{row.place} has {kind} in {column!r}, where a text belongs{advice}")

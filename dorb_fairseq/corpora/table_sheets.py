@@ -3,6 +3,7 @@
 import csv
 import logging
 import re
+import reprlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice, zip_longest
 from pathlib import Path
@@ -16,13 +17,14 @@ from dorb_fairseq.limits import MAX_COLUMNS, MAX_LINE_LENGTH
 logger = logging.getLogger(__name__)
 
 Records = Iterator[tuple[str, list[str]]]  # each row's place and cells
+_Grid = Sequence[Sequence[str]]
 
 _SEPARATORS = "\t;,|"
 _HEAD = 50  # rows, among which the header must be
 _BLANK = re.compile(rf'\s*"?sep=.[\s",;]*|[\s"{_SEPARATORS}]*', re.IGNORECASE)  # sep= is Excel's
-_DOUBLED_MARKS = re.compile(r'"[^"]*(""[^"]*)+"')
-# Fields as Excel writes them, and as programs do that quote every text.
-_QUOTING_STYLES = (re.compile(r'[^",]*|""|"[^",]*,[^"]*"'), re.compile(r'"[^"]*"|[-\d.]*'))
+_CELL_PART = re.compile(r'"?[^"]*(""[^"]*)*"?')  # of a quoted file, between tabs and line ends
+_AS_EXCEL_WRITES = re.compile(r'[^",]*|""|"[^",]*,[^"]*"')  # in quotes just if it has a comma
+_CONTROL = re.compile(r"_x(00[01][0-9A-F])_")  # as xlsx spells what XML cannot hold
 
 
 def read_delimited(path: Path, wanted: Collection[str], layout: Layout) -> Iterator[Row]:
@@ -33,42 +35,56 @@ def read_delimited(path: Path, wanted: Collection[str], layout: Layout) -> Itera
     head = dict(islice(((n, x) for n, x in enumerate(lines()) if not _BLANK.fullmatch(x)), _HEAD))
     if not head:
         raise DorbError(f"{path} is empty")
+    grids = {
+        separator: [[cell.strip(' "\n') for cell in x.split(separator)] for x in head.values()]
+        for separator in _SEPARATORS
+    }
 
-    def split(separator: str) -> list[list[str]]:
-        return [[cell.strip(' "\n') for cell in line.split(separator)] for line in head.values()]
-
-    def fit(separator: str) -> tuple[int, int]:
-        rows, width = split(separator), len(layout.columns)
-        if width:
-            return sum(len(row) >= width for row in rows), sum(len(row) == width for row in rows)
-        header = rows[_find_header(rows, wanted)]
-        return _count_wanted(header, wanted), len(header)
+    def fit(separator: str) -> tuple[int, ...]:
+        rows = grids[separator]
+        if not layout.columns:
+            header = rows[_find_header(rows, wanted)]
+            return _count_wanted(header, wanted), len(header)
+        spare = [len(row) - len(layout.columns) for row in rows]
+        return sum(n >= 0 for n in spare), separator == "\t", spare.count(0)
 
     separator = max(_SEPARATORS, key=fit)  # a lone column gets the tab, so its commas stay text
-    title = 0 if layout.columns else _find_header(split(separator), wanted)
-    _report_title(path, title)
-    start, width = list(head)[title], len(layout.columns or _filled(split(separator)[title]))
+    title = _count_title(path, grids[separator], wanted, layout)
+    start, header = list(head)[title], layout.columns or _filled(grids[separator][title])
+    is_tsv = separator == "\t" and (len(header) > 1 or content_suffix(path) != ".csv")
     is_quoted = layout.quotes != "text"
-    if not layout.quotes and separator == "\t" and (width > 1 or content_suffix(path) != ".csv"):
+    if is_tsv and not layout.quotes and (layout.columns or '\t"' not in f"\t{head[start]}"):
         is_quoted = _is_quoted_tsv(path, lines(start), head[start].count("\t") + 1)
-    records = _parse(path, lines(start), start, separator, is_quoted, width)
+    records = _parse(path, lines(start), start, separator, is_quoted, len(header))
     yield from _name_cells(records, layout.columns)
 
 
 def _is_quoted_tsv(path: Path, lines: Iterable[str], width: int) -> bool:
     """Spreadsheets quote the fields of TSV as in CSV. Corpora do not: their marks are text."""
-    styles, matters = list(_QUOTING_STYLES), False
+    stray = ragged = leading = unclosed = doubled = False
+    like_excel = True
     for line in lines:
         cells = [cell.strip() for cell in line.split("\t")]
-        styles = [style for style in styles if all(map(style.fullmatch, cells))]
-        for cell in (cell for cell in cells if '"' in (cell[:1], cell[-1:])):
-            if _DOUBLED_MARKS.fullmatch(cell) or (cell.count('"') % 2 and len(cells) != width):
-                return True
-            matters |= cell.startswith('"')
-    if matters:
-        taken, other = ("markup", "text") if styles else ("text", "markup")
+        like_excel = like_excel and all(map(_AS_EXCEL_WRITES.fullmatch, cells))
+        for cell in (cell for cell in cells if '"' in cell):
+            ragged |= len(cells) != width
+            if not _CELL_PART.fullmatch(cell):
+                stray = True
+            elif cell.startswith('"'):
+                leading = True
+                unclosed |= cell.count('"') % 2 == 1
+                doubled |= '""' in cell[1:-1]
+    is_sure = doubled or (unclosed and ragged)
+    if stray and unclosed and ragged:
+        raise DorbError(
+            f"{path} has quotation marks that no spreadsheet writes, and others that seem to "
+            "enclose a tab or a line break: pass --quotes text or --quotes markup"
+        )
+    is_quoted = not stray and (is_sure or like_excel)
+    if leading and stray == is_sure:  # signs of both kinds, or of neither
+        taken, other = ("markup", "text") if is_quoted else ("text", "markup")
         logger.warning("%s: quotation marks are read as %s, unless --quotes %s", path, taken, other)
-    return bool(styles)
+    return is_quoted
 
 
 def _parse(
@@ -102,8 +118,7 @@ def read_workbook(path: Path, wanted: Collection[str], layout: Layout) -> Iterat
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
             heads = {s.title: list(islice(_sheet_records(path, s), _HEAD)) for s in book.worksheets}
             name = _choose_sheet(path, heads, wanted, layout.sheet)
-            title = 0 if layout.columns else _find_header([row for _, row in heads[name]], wanted)
-            _report_title(path, title)
+            title = _count_title(path, [cells for _, cells in heads[name]], wanted, layout)
             records = islice(_sheet_records(path, book[name]), title, None)
             yield from _name_cells(records, layout.columns)
         except DorbError:
@@ -124,7 +139,7 @@ def _shown(cell: Any) -> str:
     if cell.value is None or cell.data_type == "e":
         return ""
     if cell.data_type == "s":
-        return str(cell.value).replace("_x000D_", "")  # Excel's way to store the CR of a CRLF
+        return _CONTROL.sub(lambda code: chr(int(code[1], 16)), cell.value).replace("\r\n", "\n")
     return str(cell.value).removesuffix(" 00:00:00")
 
 
@@ -144,7 +159,7 @@ def _choose_sheet(
     return best[0]
 
 
-def _find_header(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> int:
+def _find_header(rows: _Grid, wanted: Collection[str]) -> int:
     """The row with the most wanted names. One name is not enough under a row as wide as its own."""
     best = max(range(len(rows)), key=lambda index: _count_wanted(rows[index], wanted))
     widths = [sum(map(bool, row)) for row in rows[: best + 1]]
@@ -156,9 +171,10 @@ def _count_wanted(cells: Sequence[str], wanted: Collection[str]) -> int:
     return len({*map(name_key, cells)} & {*map(name_key, wanted)})
 
 
-def _report_title(path: Path, rows: int) -> None:
-    if rows:
-        logger.warning("%s: left out %d of its rows, as a title above the header", path, rows)
+def _count_title(path: Path, rows: _Grid, wanted: Collection[str], layout: Layout) -> int:
+    if title := 0 if layout.columns else _find_header(rows, wanted):
+        logger.warning("%s: left out %d of its rows, as a title above the header", path, title)
+    return title
 
 
 def _filled(cells: Sequence[str]) -> Sequence[str]:
@@ -176,7 +192,7 @@ def _name_cells(records: Records, columns: Sequence[str]) -> Iterator[Row]:
     for place, cells in chain([first] if columns else [], records):
         if any(cells[len(names) :]):
             raise DorbError(
-                f"{place} has more fields than the {len(names)} that are named: "
+                f"{place} has more fields than the {len(names)} named {reprlib.repr(names)}: "
                 "name each column, and quote any text that holds the separator"
             )
         # Files that were joined end to end repeat their header.

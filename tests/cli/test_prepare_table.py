@@ -56,8 +56,9 @@ def test_the_splits_that_no_file_gives_are_taken_from_train(arguments, sizes):
         ("--valid-share 0.1 --test-share 0", {"train": 9, "valid": 1}),
     ],
 )
-def test_a_saved_dataset_brings_its_own_splits(arguments, sizes):
-    saved = {"train": 10, "validation": 2, "test": 3}
+@pytest.mark.parametrize("valid", ["validation", "eval"])
+def test_a_saved_dataset_brings_its_own_splits(arguments, sizes, valid):
+    saved = {"train": 10, valid: 2, "test": 3}
     for name, size in saved.items():
         rows = [{"source": f"{name} {n}", "target": "x"} for n in range(size)]
         save_dataset(Path("saved", name), rows)

@@ -66,6 +66,8 @@ def test_a_table_reads_the_same_however_it_was_saved(name, content):
         [('"opens', 'closes"')],
         [('"Hi"', "a")],
         [('"Hi, you"', "a, b")],
+        [('"Go," I said.', "走"), ('"Rain?" "No."', '"下雨吗?""不。"')],
+        [('"下雨吗?""不。"', "a"), ('a 5" disk', "b")],
     ],
 )
 def test_unquoted_tsv_keeps_its_quotation_marks(rows):
@@ -75,6 +77,26 @@ def test_unquoted_tsv_keeps_its_quotation_marks(rows):
 def test_a_guess_about_quotation_marks_is_reported(caplog):
     assert pairs("t.tsv", 'source\ttarget\n"a, b"\tc\n') == [("a, b", "c")]
     assert "quotation marks are read as markup, unless --quotes text" in caplog.text
+
+
+def test_a_short_row_with_an_inch_mark_unquotes_nothing():
+    assert pairs("t.tsv", 'source\ttarget\nIt is 5"\n"No."\tb') == [('It is 5"',), ('"No."', "b")]
+
+
+def test_dialogue_needs_no_warning(caplog):
+    read("t.tsv", 'source\ttarget\n"Go," I said.\t"Geh!"')
+    assert not caplog.messages
+
+
+def test_a_quoted_header_shows_markup_as_r_writes_it():
+    assert pairs("t.tsv", '"source"\t"target"\t"ok"\n"a"\t"b"\tTRUE\n') == [("a", "b")]
+
+
+def test_a_list_that_a_data_frame_wrote_as_text_is_reported(caplog):
+    assert pairs("t.csv", as_csv([("source", "target"), ("a", ["b", "c"])])) == [
+        ("a", "['b', 'c']")
+    ]
+    assert "t.csv, line 2: a list is read as one text" in caplog.text
 
 
 def test_a_lone_column_keeps_its_commas():
@@ -103,6 +125,8 @@ BAD_FILES = [
     ("t.csv", 'source,target\na,"b\nc,"d"\n', "line 2 has a quote that is not closed"),
     ("t.csv", 'source,target\n"a,b\nc,d"\n', "line 2 has a quote .* runs over"),
     ("t.tsv", 'source\ttarget\n"a ""b"""\tc\n"d\te\n', "line 3 has a quote .* --quotes text"),
+    ("t.tsv", 'source\ttarget\n5" disk\t"a\nb"\n', "pass --quotes text or --quotes markup"),
+    ("t.csv", "My pairs,\nen,de\na,b", r"line 2 has more fields than the 1 named \['My pairs'\]"),
     ("t.csv", 'source\n"' + ("a" * 999 + "\n") * 1002, "line 2 has a quote .* field limit"),
     ("t.csv", "source\r" + "a" * 1_000_001, "line 2 has over 1,000,000"),
     ("t.txt", "source\ttarget\r\na\tb".encode("utf-16"), "save the file as UTF-8"),

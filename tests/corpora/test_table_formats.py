@@ -41,6 +41,20 @@ def test_arrow_formats(save):
     name = "t.parquet" if save is parquet.write_table else "t.feather"
     save(pyarrow.Table.from_pylist(OBJECTS), name)
     assert found(name) == PAIRS
+    assert found(Path(name).rename("download")) == PAIRS
+
+
+def test_maps_and_objects_stored_as_json_have_fields():
+    text = pyarrow.string()
+    messages = [list(map(json.dumps, chat(("user", "c"), ("assistant", "d"))))]
+    columns = {
+        "translation": pyarrow.array([[("en", "a"), ("de", "b")]], pyarrow.map_(text, text)),
+        "messages": pyarrow.array(messages).cast(pyarrow.list_(pyarrow.json_())),
+    }
+    parquet.write_table(pyarrow.table(columns), "t.parquet")
+    options = {"source_column": "translation.en", "target_columns": ["translation.de"]}
+    assert found("t.parquet", **options) == [("a", "b")]
+    assert found("t.parquet") == [("c", "d")]
 
 
 def test_a_saved_dataset_is_read_shard_by_shard():
@@ -69,6 +83,11 @@ def test_json_layouts(document, indent):
     assert pairs("t.json", json.dumps(document, indent=indent)) == PAIRS
 
 
+def test_a_data_frames_blank_is_blank_in_a_json_array_too():
+    rows = [{"source": 'a \\" NaN, b\\', "target": float("nan")}, {"source": "c", "target": "NaN]"}]
+    assert pairs("t.json", json.dumps(rows)) == [('a \\" NaN, b\\',), ("c", "NaN]")]
+
+
 def test_json_is_known_under_any_name_and_arrays_take_names():
     assert pairs("t.txt", "\n".join(map(json.dumps, OBJECTS))) == PAIRS
     assert pairs("t.jsonl", "\n".join(map(json.dumps, PAIRS)), columns=HEADER) == PAIRS
@@ -83,6 +102,11 @@ def test_a_workbook_with_notes_a_title_and_a_margin():
 def test_a_workbooks_values_become_text():
     rows = [HEADER, (7, 0.5), (datetime.date(2020, 1, 2), "a_x000D_\nb"), ("failed", "#N/A")]
     assert found(save_workbook(Data=rows)) == [("7", "0.5"), ("2020-01-02", "a\nb"), ("failed",)]
+
+
+def test_a_workbook_under_another_name_keeps_its_control_characters():
+    path = Path(save_workbook(Data=[HEADER, ("a_x000D_b", "c_x000B_d_x0041_")]))
+    assert found(path.rename("t.csv")) == [("a\rb", "c\vd_x0041_")]
 
 
 def test_one_of_several_sheets_must_be_chosen():
@@ -112,6 +136,11 @@ def test_a_file_without_a_header(separator):
     assert pairs("t.txt", as_csv(PAIRS, delimiter=separator), columns=HEADER) == PAIRS
 
 
+def test_too_few_names_do_not_make_commas_the_separator():
+    with pytest.raises(DorbError, match="line 1 has more fields than the 2"):
+        read("t.txt", "Go, Tom.\tGeh.\tCC-BY\nHi, you.\tHallo.\tCC-BY\n", columns=HEADER)
+
+
 def test_dialogue_without_a_header_keeps_its_marks():
     rows = [('"Stop," she said.', "„Halt“, sagte sie."), ('"Coffee?" "No."', '"Kaffee?" "Nein."')]
     content = "".join(f"{a}\t{b}\tCC-BY, 2.0\n" for a, b in rows)
@@ -135,6 +164,16 @@ def test_a_legacy_encoding_is_read_only_when_named(encoding, end):
     )
     with pytest.raises(DorbError, match="pass --encoding"):
         found("t.txt")
+
+
+def test_utf8_is_not_garbled_by_the_encoding_of_another_file():
+    assert pairs("t.csv", "source\na", encoding="cp1252") == [("a",)]
+    with pytest.raises(DorbError, match="is UTF-8, not cp1252"):
+        read("t.csv", "source\ncafé\n", encoding="cp1252")
+
+
+def test_utf16_with_cr_line_ends_may_start_a_row_with_any_character():
+    assert pairs("t.txt", "source\r一\r".encode("utf-16"), encoding="utf-16") == [("一",)]
 
 
 @in_one_folder
@@ -222,6 +261,13 @@ def chat(*turns):
             {"source_column": "prompt", "target_columns": ["completion"]},
             ("a", "b"),
         ),
+        ({"source": "forum", "conversations": []}, {}, ("",)),
+        (
+            {"conversations": [{"from": "human", "value": "a"}, {"from": "bard", "value": "b"}]},
+            {},
+            ("a", "b"),
+        ),
+        ({"messages": chat(("user", [{"text": t} for t in ("a", " ", "", "b")]))}, {}, ("a b",)),
         ({"talk": chat(("user", "a"), ("assistant", "b"))}, {"source_column": "talk"}, ("a", "b")),
         ({"source": "a", "target": "b", "messages": chat(("user", "c"))}, {}, ("a", "b")),
     ],
@@ -232,7 +278,7 @@ def test_a_chats_last_answer_is_the_reference(row, options, texts):
 
 def test_a_chat_with_a_picture_is_refused():
     row = {"messages": chat(("user", [{"type": "image"}]), ("assistant", "b"))}
-    with pytest.raises(DorbError, match="has an object in 'messages'"):
+    with pytest.raises(DorbError, match="has a picture"):
         read("t.jsonl", json.dumps(row))
 
 
