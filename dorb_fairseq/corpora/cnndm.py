@@ -11,14 +11,7 @@ from dorb_fairseq.corpora.table_files import is_table
 from dorb_fairseq.corpora.text_or_table import holds_table
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
-from dorb_fairseq.files import (
-    UTF8,
-    content_suffix,
-    find_files,
-    read_lines,
-    read_start,
-    require_paths,
-)
+from dorb_fairseq.files import UTF8, content_suffix, find_files, read_lines, require_paths
 from dorb_fairseq.text.sentences import split_sentences, with_full_stop
 
 logger = logging.getLogger(__name__)
@@ -62,7 +55,7 @@ def _finished_lines(texts: Iterable[str]) -> list[str]:
 def _read_stories(paths: Sequence[Path], encoding: str, lang: str) -> Iterator[Story]:
     remaining = iter(paths)
     for path in remaining:
-        if _holds_stories(path, encoding):
+        if _holds_stories(path):
             yield from (read_story(file, encoding) for file in find_files(path, ".story"))
         elif holds_table(path, encoding):
             yield from read_table(path, encoding, lang)
@@ -70,26 +63,22 @@ def _read_stories(paths: Sequence[Path], encoding: str, lang: str) -> Iterator[S
             yield from read_line_files([path], encoding, lang)
         else:
             second = next(remaining, path)
-            if second == path or _holds_stories(second, encoding):
+            if second == path or _holds_stories(second):
                 raise DorbError(
                     f"{path} has no file of summaries: give line files as ARTICLES SUMMARIES pairs"
                 )
             yield from read_line_files([path, second], encoding, lang)
 
 
-def _holds_stories(path: Path, encoding: str) -> bool:
-    if path.is_dir() or content_suffix(path) == ".story":
-        return not is_table(path)
-    if holds_table(path, encoding):
-        return False
-    return "@highlight" in map(str.strip, read_start(path, encoding).lower().splitlines())
+def _holds_stories(path: Path) -> bool:
+    return content_suffix(path) == ".story" or (path.is_dir() and not is_table(path))
 
 
 def _listed_files(paths: Sequence[Path], urls: Path, encoding: str) -> list[Path]:
     """The official splits are lists of URLs, and a story is named by the SHA-1 of its URL."""
     files: dict[str, Path] = {}
     for path in paths:
-        if not _holds_stories(path, encoding):
+        if not _holds_stories(path):
             raise DorbError(f"{urls} picks among .story files, and {path} is not one")
         files |= {file.name.partition(".")[0].lower(): file for file in find_files(path, ".story")}
     listed = []

@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
-
 from dorb_fairseq.corpora.file_pairs import pair_files
 from dorb_fairseq.corpora.parallel import read_aligned
+from dorb_fairseq.corpora.table_columns import MISSING, find, list_columns, texts_of
 from dorb_fairseq.corpora.table_files import read_rows
-from dorb_fairseq.corpora.table_rows import Layout, name_key
+from dorb_fairseq.corpora.table_rows import Layout
 from dorb_fairseq.corpora.text_or_table import table_error
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import read_lines
@@ -31,12 +30,6 @@ class Story(NamedTuple):
     highlights: Sequence[str] | None
 
 
-class _Record(msgspec.Struct):
-    article: str | list[str] | None
-    highlights: str | list[str] | None = None
-    id: object = None
-
-
 def read_story(path: Path, encoding: str) -> Story:
     """An article, then each highlight under a line `@highlight`."""
     paragraphs: list[str] = []
@@ -51,20 +44,18 @@ def read_story(path: Path, encoding: str) -> Story:
 
 
 def read_table(path: Path, encoding: str, lang: str) -> Iterator[Story]:
-    record = None
-    for place, cells in read_rows(path, _Record.__struct_fields__, Layout(encoding)):
-        try:
-            record = msgspec.convert({name_key(name): cells[name] for name in cells}, _Record)
-        except msgspec.ValidationError as error:
-            problem = f"{place} is not an `article` with its `highlights` ({error})"
-            raise table_error(path, lang, problem) from error
-        article, summary = record.article or [], record.highlights or []
+    row = None
+    for row in read_rows(path, ("article", "highlights"), Layout(encoding)):
+        if find(row.cells, "article") is MISSING:
+            problem = f"{row.place} has no column 'article', only {list_columns(row)}"
+            raise table_error(path, lang, problem)
+        name, summary = find(row.cells, "id"), texts_of(row, "highlights")
         yield Story(
-            place if record.id is None else f"{place} (id {record.id})",
-            [article] if isinstance(article, str) else article,
-            _split_summary(summary) if isinstance(summary, str) else summary,
+            row.place if name is MISSING else f"{row.place} (id {name})",
+            texts_of(row, "article"),
+            _split_summary(summary[0]) if len(summary) == 1 else summary,
         )
-    if record is None:
+    if row is None:
         raise DorbError(f"{path} is empty")
 
 
@@ -76,7 +67,7 @@ def read_line_files(paths: Sequence[Path], encoding: str, lang: str) -> Iterator
     for number, pair in enumerate(read_aligned(paths, lang, encoding), 1):
         summary = "".join(pair.references)
         if pair.source.lower() == "@highlight":
-            raise DorbError(f"{paths[0]} holds a story, which cannot come through a pipe")
+            raise DorbError(f"{paths[0]} holds a story, which must be a file named .story")
         articles, summaries = articles + len(pair.source), summaries + len(summary)
         name = f"line {number} of {' and '.join(map(str, paths))}"
         yield Story(name, [pair.source], _split_summary(summary) if len(paths) > 1 else None)

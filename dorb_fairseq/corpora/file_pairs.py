@@ -7,6 +7,7 @@ from itertools import groupby, zip_longest
 from pathlib import Path
 
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.text.languages import language_of
 
 logger = logging.getLogger(__name__)
 
@@ -14,6 +15,7 @@ _SIDE_WORD = re.compile(
     r"(?<![a-z])(?:(?P<source>src|source|orig(?:inal)?|complex)"
     r"|(?P<target>tgt|trg|dst|target|ref(?:erence)?[a-z]?|simp(?:le)?))(?![a-z])"
 )
+_ENDINGS = re.compile(r"\d*(\.(\d+|sgml?|xml|txt|tok|bpe|gz|xz|bz2))*$")
 _ADVICE = "give SOURCE TARGET pairs, and for several references SOURCE REF1 SOURCE REF2"
 
 
@@ -21,6 +23,8 @@ def pair_files(paths: Sequence[Path], langs: tuple[str, str]) -> dict[Path, list
     """Maps each source to its targets. A lone file is a source, and has none."""
     by_language = {path: _side_by_language(path, langs) for path in paths}
     sides = {path: by_language[path] or _side_by_word(path) for path in paths}
+    if len(set(sides.values())) == 1:  # as with `simple.in simple.out`, the names tell nothing
+        sides = dict.fromkeys(paths, "")
     groups: dict[Path, list[Path]] = {}
     runs = _runs(paths, sides)
     for first, second in zip_longest(runs[::2], runs[1::2], fillvalue=list[Path]()):
@@ -32,7 +36,10 @@ def pair_files(paths: Sequence[Path], langs: tuple[str, str]) -> dict[Path, list
         ):
             first, second = second, first
         if first[1:]:
-            raise DorbError(f"{first[0]} and {first[1]} are named as one side: {_ADVICE}")
+            raise DorbError(
+                f"{first[0]} and {first[1]} are named as one side: {_ADVICE}; "
+                "if they are a pair, end their names in .src and .tgt"
+            )
         for run, side, other in ((first, "source", langs[1]), (second, "target", langs[0])):
             if wrong := [path for path in run if by_language[path] not in ("", side)]:
                 raise DorbError(
@@ -61,8 +68,12 @@ def _runs(paths: Sequence[Path], sides: dict[Path, str]) -> list[list[Path]]:
 
 
 def _side_by_language(path: Path, langs: tuple[str, str]) -> str:
-    endings = (rf"[._]{lang}\d*(\.(\d+|sgml?|txt|gz|xz|bz2))*$" for lang in langs)
-    is_source, is_target = (bool(re.search(ending, path.name.lower())) for ending in endings)
+    """By the end of the name, as in `train.de`, `de.txt` or `train.deu.tok.gz`."""
+    stem = "." + _ENDINGS.sub("", path.name.lower())
+    # Other tools spell a language in three letters, and `src` would be Sardinian.
+    spelt = re.search(r"[._](?!src)([a-z]{3})$", stem)
+    code = language_of(spelt[1]) if spelt else None
+    is_source, is_target = (stem.endswith((f".{x}", f"_{x}")) or x == code for x in langs)
     return "" if is_source == is_target else "source" if is_source else "target"
 
 

@@ -1,12 +1,13 @@
 """Parallel text: a source file with its target files, or WMT XML or TMX, which hold both."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 from dorb_fairseq.corpora import Dropped
 from dorb_fairseq.corpora.file_pairs import pair_files
-from dorb_fairseq.corpora.safe_xml import note_own_encoding, root_name
+from dorb_fairseq.corpora.safe_xml import root_name
 from dorb_fairseq.corpora.text_or_table import LINES_TO_TELL, holds_table, table_error
 from dorb_fairseq.corpora.tmx import read_tmx
 from dorb_fairseq.corpora.wmt_sgml import read_sgml
@@ -16,7 +17,7 @@ from dorb_fairseq.example import Example
 from dorb_fairseq.files import UTF8, content_suffix, read_lines, read_start
 
 _XML_READERS = {"tmx": read_tmx, "dataset": read_wmt_xml, ".tmx": read_tmx, ".xml": read_wmt_xml}
-_SGML_STARTS = ("<srcset ", "<refset ")
+_SGML_START = re.compile(r"(<\?xml.*?>\s*<mteval>\s*)?<(src|ref)set ", re.I)  # IWSLT's is wrapped
 
 
 def read_parallel(
@@ -26,17 +27,17 @@ def read_parallel(
     readers = {
         path: _XML_READERS.get(root_name(path)) or _XML_READERS.get(content_suffix(path))
         for path in paths
+        if not _is_sgml(path, encoding)
     }
-    texts = [path for path in paths if not readers[path]]
+    texts = [path for path in paths if not readers.get(path)]
     for path in texts:
         if holds_table(path, encoding):
             raise table_error(path, target_lang)
-    if len(texts) == 1 < len(readers):
+    if len(texts) == 1 < len(paths):
         raise DorbError(f"{texts[0]} has no target file: give SOURCE TARGET pairs")
     groups = pair_files(texts, (source_lang, target_lang))
-    for path, read_xml in readers.items():
-        if read_xml:
-            note_own_encoding(path, encoding)
+    for path in dict.fromkeys(paths):
+        if read_xml := readers.get(path):
             yield from read_xml(path, source_lang, target_lang)
         elif path in groups:
             yield from read_aligned([path, *groups[path]], target_lang, encoding)
@@ -56,7 +57,7 @@ def read_aligned(files: Sequence[Path], lang: str, encoding: str) -> Iterator[Ex
 
 def _is_sgml(path: Path, encoding: str) -> bool:
     is_named = content_suffix(path) in (".sgm", ".sgml")
-    return is_named or read_start(path, encoding).lower().startswith(_SGML_STARTS)
+    return is_named or bool(_SGML_START.match(read_start(path, encoding)))
 
 
 def _align_by_id(files: Sequence[Path], encoding: str) -> Iterator[Sequence[list[str]]]:

@@ -1,6 +1,5 @@
 """Streams XML without expanding entities or reaching the network."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -9,10 +8,8 @@ from pathlib import Path
 from lxml import etree
 
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.files import UTF8, open_bytes
+from dorb_fairseq.files import open_bytes
 from dorb_fairseq.limits import MAX_XML_DEPTH
-
-logger = logging.getLogger(__name__)
 
 _parse = partial(etree.iterparse, resolve_entities=False, no_network=True, remove_comments=True)
 
@@ -24,11 +21,6 @@ def root_name(path: Path) -> str:
             for _, root in _parse(file, events=["start"]):
                 return str(root.tag).rpartition("}")[2]
     return ""
-
-
-def note_own_encoding(path: Path, encoding: str) -> None:
-    if encoding != UTF8:
-        logger.warning("--encoding does not apply to %s, since XML declares its own", path)
 
 
 def read_elements(path: Path, tag: str) -> Iterator[etree._Element]:

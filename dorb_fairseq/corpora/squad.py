@@ -10,9 +10,10 @@ import msgspec
 
 from dorb_fairseq.corpora import Dropped
 from dorb_fairseq.corpora.answers import DEFAULT_MAX_WORDS, question_input
+from dorb_fairseq.corpora.json_files import read_json
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
-from dorb_fairseq.files import UTF8, find_files, open_text, read_lines
+from dorb_fairseq.files import UTF8, find_files, read_lines
 from dorb_fairseq.limits import MAX_LINE_LENGTH
 
 
@@ -52,7 +53,7 @@ def read_squad(
     listed = _read_titles(articles, encoding) if articles else {}
     missing = dict(listed)
     for file in [file for path in paths for file in find_files(path, ".json")]:
-        for article in _read_articles(file, encoding):
+        for article in read_json(file, _Corpus, encoding).data:
             title = _title_key(article.title or "")
             missing.pop(title, None)
             for paragraph in article.paragraphs:
@@ -67,16 +68,6 @@ def read_squad(
             f"{articles} lists the article {first!r}, which is not in {', '.join(map(str, paths))}"
             + (f" (nor are {len(others)} more of its titles)" if others else "")
         )
-
-
-def _read_articles(path: Path, encoding: str) -> list[_Article]:
-    with open_text(path, encoding) as file:
-        content = file.read()
-    try:
-        # Some translations of SQuAD quote their offsets, which `strict` would refuse.
-        return msgspec.json.decode(content, type=_Corpus, strict=False).data
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise DorbError(f"{path} is not SQuAD JSON: {error}") from error
 
 
 def _read_question(

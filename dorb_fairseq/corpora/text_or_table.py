@@ -1,7 +1,7 @@
 """Tells a table from a file with a text on each line, which it would pass for."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from dorb_fairseq.corpora.table_files import is_table
@@ -27,15 +27,15 @@ def holds_table(path: Path, encoding: str, lines: Sequence[str] = ()) -> bool:
         mark = _MARKS.get(content_suffix(path))  # one column without quotes is also text
         return bool(mark.search(start)) if mark else is_table(path)
 
-    def in_most_rows(found: int) -> bool:  # a text may have the odd tab or brace
-        return found >= 0.8 * len(rows)
+    def in_most_rows(test: Callable[[str], object]) -> bool:  # a text may have the odd tab or brace
+        return len(list(filter(test, rows))) >= 0.8 * len(rows)
 
-    if _START.match(start) or in_most_rows(sum(bool(_JSON_ROW.fullmatch(row)) for row in rows)):
+    if _START.match(start) or in_most_rows(_JSON_ROW.fullmatch):
         return True
-    # Any sentence may hold a comma, so a comma counts only under a header with no space after it.
+    # Sentences hold commas too, but with a space after them.
     header = _HEADER.fullmatch(rows[0])
-    separator = header[2] if header else "\t"
-    return len(rows) > 1 and in_most_rows(sum(separator in row for row in rows))
+    separator = re.compile(rf"{header[2]}(?! )" if header else "\t")
+    return len(rows) > 1 and in_most_rows(separator.search)
 
 
 def table_error(path: Path, lang: str, problem: str = "") -> DorbError:

@@ -76,12 +76,12 @@ def test_articles_alone_have_no_references(tmp_path):
     assert list(read_cnndm(paths)) == [Example("A.", []), Example("B.", [])]
 
 
-def test_stories_and_json_lines_are_told_by_their_content(tmp_path):
+def test_json_lines_are_told_by_their_content_and_a_story_is_not_taken_for_lines(tmp_path):
     files = {"a.txt": '{"article": "A.", "highlights": "B."}', "b.txt": "C.\r\n@highlight\r\nD."}
-    assert list(read_cnndm(write(tmp_path, files))) == [
-        Example("A.", ["B."]),
-        Example("C.", ["D."]),
-    ]
+    table, story = write(tmp_path, files)
+    assert list(read_cnndm([table])) == [Example("A.", ["B."])]
+    with pytest.raises(DorbError, match=r"b\.txt holds a story, .* named \.story"):
+        list(read_cnndm([story]))
 
 
 def test_swapped_line_files_are_reported(tmp_path, caplog):
@@ -135,7 +135,7 @@ def test_a_url_list_that_does_not_fit_is_refused(tmp_path, name, urls, message):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"a.jsonl": '\n{"text": "a"}'}, r"a\.jsonl, line 2 .*missing required field `article`"),
+        ({"a.jsonl": '\n{"text": "a"}'}, r"a\.jsonl, line 2 .*no column 'article', only 'text'"),
         ({"a.jsonl": "\n"}, r"a\.jsonl is empty"),
         ({"a.json": "[\n]"}, r"a\.json is empty"),
         ({"a.jsonl": '{"text": "a"}', "b.jsonl": '{"text": "b"}'}, "dorb prepare table --train"),

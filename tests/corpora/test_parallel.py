@@ -92,6 +92,11 @@ def pairing(tmp_path, monkeypatch):
             "en",
             "a.src a.ref0 a.ref1; b.src b.refA b.refB",
         ),
+        ("de.txt en.txt", "de", "en.txt de.txt"),
+        ("a.deu a.eng", "de", "a.eng a.deu"),
+        ("a.de.tok a.en.tok", "de", "a.en.tok a.de.tok"),
+        ("a.in a.out", "id", None),
+        ("a.src a.tgt", "sc", None),
         ("1.en 1.de 2.de 2.en", "de", "1.en 1.de; 2.en 2.de"),
     ],
 )
@@ -107,6 +112,10 @@ def test_a_source_may_have_several_files_of_references(
     [
         ("a b c d", ["source a, target b", "source c, target d"]),
         ("a.cs a.de a.en a.fr", ["source a.cs, target a.de", "source a.en, target a.fr"]),
+        (
+            "simp.a simp.b simp.c simp.d",
+            ["source simp.a, target simp.b", "source simp.c, target simp.d"],
+        ),
         ("a.dst a.src", ["source a.dst, target a.src"]),
     ],
 )
@@ -158,6 +167,7 @@ def test_a_table_in_a_pipe_is_not_taken_for_text():
         ["{name} left.", "{0} and {1}"],
         ['["Sic"] he wrote.'],
         ["Yes, sir.", "No, sir.", "Well, sir."],
+        ["Hello,world", "Yes, sir.", "No, sir."],
         ["你好,世界", "再见,世界"],
     ],
 )
@@ -177,6 +187,15 @@ def test_markup_is_read_as_such_whatever_its_name(read):
     xml = "<?xml version='1.0'?>\n" + dataset(side("src", "en", s1="a") + side("ref", "de", s1="b"))
     files = {"a": xml, "b.en": "<srcset id='x'>\n" + sgml(("x", "one")), "b.de": "eins"}
     assert read(files) == [("a", ["b"]), ("one", ["eins"])]
+
+
+def test_iwslt_has_a_file_for_each_side(read):
+    form = '<?xml version="1.0"?>\n<mteval>\n<{0} setid="x">{1}</{0}></mteval>'
+    files = {
+        "dev.en-de.de.xml": form.format("refset", sgml(("x", "eins"))),
+        "dev.en-de.en.xml": form.format("srcset", sgml(("x", "one"))),
+    }
+    assert read(files) == [("one", ["eins"])]
 
 
 def test_a_lone_source_has_no_references(read):

@@ -50,7 +50,7 @@ def test_a_wrong_offset_names_its_file_its_question_and_the_text_there(tmp_path)
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"", "is not SQuAD JSON"),
+        (b"", "is not valid JSON"),
         (b'{"data": [{"paragraphs": [{"qas": []}]}]}', r"`context` - at `\$.data\[0\].paragraphs"),
         ('{"data": []}'.encode("utf-16"), "is not UTF-8"),
     ],

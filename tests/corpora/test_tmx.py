@@ -45,9 +45,8 @@ def test_memories_as_tools_save_them_read_alike(read, name, content):
     assert read(content, name=name) == [("door", ["Tür"])]
 
 
-def test_an_encoding_that_xml_does_not_need_is_noted(read, caplog):
+def test_xml_keeps_its_own_encoding(read):
     assert read(tmx(UNIT), encoding="cp1252") == [("door", ["Tür"])]
-    assert "--encoding does not apply" in caplog.text
 
 
 @pytest.mark.parametrize(

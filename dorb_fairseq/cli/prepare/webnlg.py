@@ -22,11 +22,9 @@ def add_parser(formats: Any) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from dorb_fairseq.corpora.safe_xml import note_own_encoding
     from dorb_fairseq.corpora.webnlg import read_webnlg
     from dorb_fairseq.prepared.manifest import PLANNER_FILE
 
-    note_own_encoding(args.train[0], args.encoding)
     planner, planning = None, {}
     if args.planner:
         from dorb_fairseq.planning.planner import Planner
