@@ -1,6 +1,6 @@
-"""Streams XML without expanding entities or reaching the network."""
+"""Streams XML without expanding entities or reaching the network, and picks texts by language."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -11,6 +11,7 @@ from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import open_bytes
 from dorb_fairseq.limits import MAX_XML_DEPTH
 
+_XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 _parse = partial(etree.iterparse, resolve_entities=False, no_network=True, remove_comments=True)
 
 
@@ -59,3 +60,27 @@ def text_of(element: etree._Element) -> str:
     """An element's text on one line: line breaks in XML are only layout."""
     lines = (line.strip() for line in "".join(element.itertext()).split("\n"))
     return " ".join(filter(None, lines))
+
+
+def tag_of(element: etree._Element, default: str = "") -> str:
+    tag = element.get(_XML_LANG) or element.get("lang") or ""
+    return (tag.strip() or default).lower().replace("_", "-")
+
+
+def in_language(
+    elements: Sequence[etree._Element], lang: str, default: str = ""
+) -> list[etree._Element]:
+    """Those with just this tag, or else a wider or narrower one: `en-us` is `en`, not `en-gb`."""
+    wanted = f"{lang.lower().replace('_', '-')}-"
+    tagged = [(f"{tag_of(element, default)}-", element) for element in elements]
+    exact = [element for tag, element in tagged if tag == wanted]
+    return exact or [e for tag, e in tagged if tag.startswith(wanted) or wanted.startswith(tag)]
+
+
+def tags_any(paths: Iterable[Path], parent: str, child: str) -> bool:
+    """Whether any such child has a language. A pipe, which cannot be read twice, might."""
+    return any(
+        not path.is_file()
+        or any(tag_of(e) for found in read_elements(path, parent) for e in found.iterfind(child))
+        for path in paths
+    )

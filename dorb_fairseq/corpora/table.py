@@ -4,8 +4,9 @@ import hashlib
 import json
 import logging
 from array import array
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile, gettempdir
 from typing import IO, Any, NamedTuple
@@ -61,42 +62,36 @@ def open_table(
         entries = array("q")
         with writing(Path(gettempdir())):
             for split, files in paths.items():
-                for path in files:
-                    for entry in _store(columns.read(path), store, _SPLITS.index(split), seed):
-                        entries.extend(entry)
+                for place, row in chain.from_iterable(map(columns.read, files)):
+                    entries.extend(_store(row, place, store, _SPLITS.index(split), seed))
             store.flush()
         has_references = columns.check_targets(paths["train"], paths.get("valid", ()))
         inputs = _group(entries)
         del entries
         places = _split(inputs, shares, has_references)
-        yield Table(
-            {
-                split: _examples(store, inputs["offset_list"].filter(places == n), split, columns)
-                for n, split in enumerate(_SPLITS)
-                if split in paths or split in shares
-            },
-            has_references,
-        )
+        splits = {
+            split: _examples(store, inputs["offset_list"].filter(places == n), split, columns)
+            for n, split in enumerate(_SPLITS)
+            if split in paths or split in shares
+        }
+        yield Table(splits, has_references)
 
 
-def _store(
-    rows: Iterable[tuple[str, Example]], store: IO[bytes], split: int, seed: int
-) -> Iterator[_Entry]:
-    for place, row in rows:
-        offset, tidy = store.tell(), " ".join(row.source.split())
-        try:
-            store.write(_ENCODER.encode(row) + b"\n")
-        except UnicodeEncodeError as error:
-            half = error.object[error.start]
-            raise DorbError(f"{place} holds {half!a}, which is half a character") from error
-        except RecursionError as error:
-            raise DorbError(f"{place} has too deep a nesting") from error
-        # Among several lines, spacing has a meaning. Rows without a source stay apart.
-        text = row.source.strip() if "\n" in row.source.strip() else tidy
-        source = hash((text or offset, row.lang))
-        rank = int.from_bytes(hashlib.sha256(f"{seed} {tidy}".encode()).digest()[:8], "big") >> 1
-        is_usable = bool(tidy) and not example_excess(row)
-        yield _Entry(split, source, hash(fold(tidy)), rank, offset, len(row.references), is_usable)
+def _store(row: Example, place: str, store: IO[bytes], split: int, seed: int) -> _Entry:
+    offset, tidy = store.tell(), " ".join(row.source.split())
+    try:
+        store.write(_ENCODER.encode(row) + b"\n")
+    except UnicodeEncodeError as error:
+        half = error.object[error.start]
+        raise DorbError(f"{place} holds {half!a}, which is half a character") from error
+    except RecursionError as error:
+        raise DorbError(f"{place} has too deep a nesting") from error
+    # Among several lines, spacing has a meaning. Rows without a source stay apart.
+    text = row.source.strip() if "\n" in row.source.strip() else tidy
+    source = hash((text or offset, row.lang))
+    rank = int.from_bytes(hashlib.sha256(f"{seed} {tidy}".encode()).digest()[:8], "big") >> 1
+    is_usable = bool(tidy) and not example_excess(row)
+    return _Entry(split, source, hash(fold(tidy)), rank, offset, len(row.references), is_usable)
 
 
 def _group(entries: "array[int]") -> pyarrow.Table:

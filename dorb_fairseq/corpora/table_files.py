@@ -18,10 +18,11 @@ from dorb_fairseq.files import content_suffix, open_bytes, read_start
 from dorb_fairseq.limits import MAX_LINE_LENGTH
 
 _JSON = (".json", ".jsonl", ".ndjson")
-_ARROW = (".parquet", ".pq", ".arrow", ".feather")
+_ARROW = (".parquet", ".arrow", ".feather")
 _WORKBOOK = (".xlsx", ".xlsm")
 _UNREAD = (".xls", ".xlsb", ".ods", ".numbers", ".zip")
-_VALID_NAMES = ("dev", "eval", "val", "valid", "validation")
+_SPLIT_OF_NAME = dict.fromkeys(("dev", "eval", "val", "valid", "validation"), "valid")
+_SPLIT_OF_NAME |= {"train": "train", "test": "test"}
 
 _JSON_START = re.compile(r'(\[\s*)?\{\s*"')
 _TWO_JSON_LINES = re.compile(r"[\[{].*[\]}][ \t]*[\r\n][\s\ufeff]*[\[{]")
@@ -41,8 +42,7 @@ def saved_splits(path: Path) -> dict[str, Path]:
     if not (index := path / "dataset_dict.json").is_file():
         return {}
     names = read_json(index, dict[str, list[str]]).get("splits", [])
-    found = {"valid" if name in _VALID_NAMES else name: path / name for name in names}
-    return {split: found[split] for split in ("train", "valid", "test") if split in found}
+    return {_SPLIT_OF_NAME[name]: path / name for name in names if name in _SPLIT_OF_NAME}
 
 
 def read_rows(path: Path, wanted: Collection[str], layout: Layout) -> Iterator[Row]:
@@ -83,7 +83,7 @@ def _read_arrow(path: Path) -> Iterator[Row]:
     places = (f"{path}, row {number}" for number in count(1))
     with open_bytes(path) as file:
         try:
-            if file.peek(1).startswith(b"PAR1"):
+            if content_suffix(path) == ".parquet" or file.peek(1).startswith(b"PAR1"):
                 table = parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
                 batches = table.iter_batches(_BATCH, use_threads=False)
             elif file.peek(1).startswith(b"ARROW1"):

@@ -35,13 +35,13 @@ def read_delimited(path: Path, wanted: Collection[str], layout: Layout) -> Itera
     head = dict(islice(((n, x) for n, x in enumerate(lines()) if not _BLANK.fullmatch(x)), _HEAD))
     if not head:
         raise DorbError(f"{path} is empty")
-    grids = {
-        separator: [[cell.strip(' "\n') for cell in x.split(separator)] for x in head.values()]
-        for separator in _SEPARATORS
-    }
+
+    def split(separator: str) -> _Grid:
+        rows = (line.split(separator, MAX_COLUMNS) for line in head.values())
+        return [[cell.strip(f' "\n{separator}') for cell in row] for row in rows]
 
     def fit(separator: str) -> tuple[int, ...]:
-        rows = grids[separator]
+        rows = split(separator)
         if not layout.columns:
             header = rows[_find_header(rows, wanted)]
             return _count_wanted(header, wanted), len(header)
@@ -49,11 +49,12 @@ def read_delimited(path: Path, wanted: Collection[str], layout: Layout) -> Itera
         return sum(n >= 0 for n in spare), separator == "\t", spare.count(0)
 
     separator = max(_SEPARATORS, key=fit)  # a lone column gets the tab, so its commas stay text
-    title = _count_title(path, grids[separator], wanted, layout)
-    start, header = list(head)[title], layout.columns or _filled(grids[separator][title])
+    title = _count_title(path, split(separator), wanted, layout)
+    start, header = list(head)[title], layout.columns or _filled(split(separator)[title])
     is_tsv = separator == "\t" and (len(header) > 1 or content_suffix(path) != ".csv")
     is_quoted = layout.quotes != "text"
-    if is_tsv and not layout.quotes and (layout.columns or '\t"' not in f"\t{head[start]}"):
+    has_quoted_header = not layout.columns and re.search(r'(^|\t)"', head[start])
+    if is_tsv and not (layout.quotes or has_quoted_header):
         is_quoted = _is_quoted_tsv(path, lines(start), head[start].count("\t") + 1)
     records = _parse(path, lines(start), start, separator, is_quoted, len(header))
     yield from _name_cells(records, layout.columns)
@@ -74,14 +75,14 @@ def _is_quoted_tsv(path: Path, lines: Iterable[str], width: int) -> bool:
                 leading = True
                 unclosed |= cell.count('"') % 2 == 1
                 doubled |= '""' in cell[1:-1]
-    is_sure = doubled or (unclosed and ragged)
-    if stray and unclosed and ragged:
+    spans_cells = unclosed and ragged
+    if stray and spans_cells:
         raise DorbError(
             f"{path} has quotation marks that no spreadsheet writes, and others that seem to "
             "enclose a tab or a line break: pass --quotes text or --quotes markup"
         )
-    is_quoted = not stray and (is_sure or like_excel)
-    if leading and stray == is_sure:  # signs of both kinds, or of neither
+    is_quoted = not stray and (doubled or spans_cells or like_excel)
+    if leading and stray == (doubled or spans_cells):  # signs of both kinds, or of neither
         taken, other = ("markup", "text") if is_quoted else ("text", "markup")
         logger.warning("%s: quotation marks are read as %s, unless --quotes %s", path, taken, other)
     return is_quoted

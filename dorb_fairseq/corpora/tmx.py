@@ -8,8 +8,7 @@ from pathlib import Path
 from lxml import etree
 
 from dorb_fairseq.corpora import Dropped
-from dorb_fairseq.corpora.languages import in_language, tag_of
-from dorb_fairseq.corpora.safe_xml import read_elements
+from dorb_fairseq.corpora.safe_xml import in_language, read_elements, tag_of
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 

@@ -8,8 +8,7 @@ from pathlib import Path
 from lxml import etree
 
 from dorb_fairseq.corpora import Dropped
-from dorb_fairseq.corpora.languages import in_language, tag_of, tags_any
-from dorb_fairseq.corpora.safe_xml import read_elements, text_of
+from dorb_fairseq.corpora.safe_xml import in_language, read_elements, tag_of, tags_any, text_of
 from dorb_fairseq.corpora.triples import linearise, parse_triple
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example

@@ -6,8 +6,7 @@ from pathlib import Path
 from lxml import etree
 
 from dorb_fairseq.corpora import Dropped
-from dorb_fairseq.corpora.languages import in_language, tags_any
-from dorb_fairseq.corpora.safe_xml import read_elements, text_of
+from dorb_fairseq.corpora.safe_xml import in_language, read_elements, tags_any, text_of
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.limits import example_excess

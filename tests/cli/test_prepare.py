@@ -149,7 +149,7 @@ KARPATHY = '{"images": [{"filename": "100.jpg", "split": "%s", "sentences": [{"r
             {"a": "<srcset a=b><seg id=1>Café</seg>", "b": "<refset a=b><seg id=1>Où?</seg>"},
         ),
         ("cnndm --train a b --valid a b", {"a": "Un café", "b": "Où?"}),
-        ("cnndm --train a --valid a", {"a": "Café\n@highlight\nOù?"}),
+        ("cnndm --train a.story --valid a.story", {"a.story": "Café\n@highlight\nOù?"}),
         ("cnndm --train a --valid a", {"a": '{"article": "Café", "highlights": "Où?"}'}),
         ("squad --train a --train-articles b --valid a", {"a": SQUAD, "b": "É"}),
         (

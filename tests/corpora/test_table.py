@@ -134,6 +134,8 @@ BAD_FILES = [
     ("t.csv", "source\ré\r".encode("mac-roman"), "is not UTF-8"),
     ("t.xlsx", b"PK", "is damaged, locked or not xlsx"),
     ("t.parquet", b"PAR1", "cannot be read"),
+    ("t.parquet", b"version https://git-lfs", "not a parquet file"),
+    ("t.csv", "source," + "".join(f"{n}," for n in range(2000)), "over 1,000 columns"),
     ("t.ods", b"PK", "save the table as xlsx or CSV"),
     ("t.jsonl", '{"source": "a"}\n{"source": ', "line 2 is not valid JSON"),
     ("t.jsonl", '["a", "b"]', "line 1 is not a JSON object"),
