@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dorb_fairseq.cli.values import add_command, add_encoding, add_layout, encoding, layout_of
-from dorb_fairseq.corpora.table_rows import name_key
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.example import ALL_ROWS, Example
+from dorb_fairseq.example import ALL_ROWS
 from dorb_fairseq.files import UTF8
 
 if TYPE_CHECKING:
@@ -101,14 +100,12 @@ def measure_files(paths: Sequence[Path], args: argparse.Namespace) -> dict[str, 
     if bool(args.data) != bool(args.split):
         raise DorbError("--data and --split go together, as in --data DIR --split test")
     refs = [] if args.data else args.ref or paths[:1]
-    is_stock = bool(args.data) and any(args.data.glob("dict.*txt"))
-    is_stock = is_stock and not (args.data / MANIFEST_FILE).exists()
-    hyp, ref = _sides(paths, refs, args, has_exact_sources=not is_stock)
+    hyp, ref = _sides(paths, refs, args)
     files = [read_output_file(path, hyp) for path in paths]
-    if not (args.ref or args.data or files[0].rows):
+    if not (args.ref or args.data or files[0].is_table):
         raise DorbError("give the references as --ref, or as --data and --split")
     protocol, join = args.protocol, None
-    if is_stock:
+    if args.data and any(args.data.glob("dict.*txt")) and not (args.data / MANIFEST_FILE).exists():
         from dorb_fairseq.cli.data_bin import DataBin
 
         data = DataBin(args.data, args.split, args.lang, args.lang_pair)
@@ -124,7 +121,10 @@ def measure_files(paths: Sequence[Path], args: argparse.Namespace) -> dict[str, 
     else:
         lang = args.lang or "en"
         examples = read_reference_files(refs, language_of(lang), ref, files[0].size)
-    _require_tables(args, hyp, [file.rows[0] for file in files if file.rows], examples[0])
+    if args.columns and not (
+        any(file.is_table for file in files) or ALL_ROWS in examples[0].extras
+    ):
+        raise DorbError("--columns is for a table, and no file looks like one: name it .csv")
     metrics = Metrics(args.metrics, protocol, lang, learned=args.learned)
     if args.subset is None:
         return metrics.measure(*line_up_runs(files, examples, join))
@@ -138,63 +138,34 @@ def measure_files(paths: Sequence[Path], args: argparse.Namespace) -> dict[str, 
 
 
 def _sides(
-    paths: Sequence[Path], refs: Sequence[Path], args: argparse.Namespace, has_exact_sources: bool
+    paths: Sequence[Path], refs: Sequence[Path], args: argparse.Namespace
 ) -> tuple["Side", "Side"]:
     """How to read the outputs, and how the references."""
     from dorb_fairseq.evaluation import table_texts as texts
 
-    is_shared = bool({*map(Path.resolve, paths)} & {*map(Path.resolve, refs)})
-    sources, ids = (
-        [] if given == "" else [*filter(None, [given]), *usual]
-        for given, usual in (
-            (args.source_column, texts.SOURCE_NAMES),
-            (args.id_column, texts.ID_NAMES),
-        )
+    def names(given: str | None, usual: Sequence[str]) -> list[str]:
+        return [] if given == "" else [*filter(None, [given]), *usual]
+
+    ref = texts.Side(
+        "--ref-column",
+        args.ref_column or [],
+        texts.REFERENCE_NAMES,
+        names(args.source_column, texts.SOURCE_NAMES),
+        names(args.id_column, texts.ID_NAMES),
+        layout_of(args),
+        args.plain,
+        is_shared=bool({*map(Path.resolve, paths)} & {*map(Path.resolve, refs)}),
     )
-
-    def side(
-        flag: str, own: list[str], usual: Sequence[str], other: list[str], encoding: str
-    ) -> "Side":
-        if is_shared:  # a column is never scored against itself
-            usual = [name for name in usual if name not in map(name_key, other)]
-        layout = layout_of(args)._replace(encoding=encoding)
-        return texts.Side(
-            flag, own, usual, sources, ids, layout, args.plain, is_shared, has_exact_sources
-        )
-
-    hyp, ref = [args.hyp_column] if args.hyp_column else [], args.ref_column or []
     hyp_encoding = args.hyp_encoding or (UTF8 if args.ref else args.encoding)
-    ref_encoding = args.encoding if args.ref else hyp_encoding
-    return (
-        side("--hyp-column", hyp, texts.OUTPUT_NAMES, ref, hyp_encoding),
-        side("--ref-column", ref, texts.REFERENCE_NAMES, hyp, ref_encoding),
+    hyp = ref._replace(
+        flag="--hyp-column",
+        columns=[args.hyp_column] if args.hyp_column else [],
+        usual_names=texts.OUTPUT_NAMES,
+        layout=ref.layout._replace(encoding=hyp_encoding),
     )
-
-
-def _require_tables(
-    args: argparse.Namespace, side: "Side", rows: Sequence[Example], first: Example
-) -> None:
-    """Refuses a flag that had no effect, by the first row of each side's tables."""
-    from dorb_fairseq.corpora.table_columns import MISSING, find
-
-    outputs = [row.extras[ALL_ROWS][0] for row in rows]
-    references = [] if args.data else first.extras.get(ALL_ROWS, [])[:1]
-    for flag, given, tables in (
-        ("--hyp-column", args.hyp_column, outputs),
-        ("--ref-column", args.ref_column, references),
-        ("--columns", args.columns, outputs + references),
-    ):
-        if given and not tables:
-            raise DorbError(f"{flag} is for a table, and no such file was read as one")
-    for flag, given, names in (
-        ("--source-column", args.source_column, side.source_names),
-        ("--id-column", args.id_column, side.id_names),
-    ):
-        cells = (find(row, name) for row in references or outputs for name in names)
-        if given and all(cell is MISSING for cell in cells):
-            raise DorbError(
-                f"the {'references' if references else 'outputs'} have no {flag} {given!r}"
-            )
+    if not args.ref:
+        ref = ref._replace(layout=hyp.layout)
+    return (hyp.apart_from(ref), ref.apart_from(hyp)) if ref.is_shared else (hyp, ref)
 
 
 def _score(args: argparse.Namespace) -> None:

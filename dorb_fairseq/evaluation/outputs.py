@@ -32,7 +32,7 @@ class OutputFile(NamedTuple):
     path: Path
     size: range  # how many inputs it may be for: blank lines at its end may be outputs or not
     line_up: Callable[[Sequence[Example]], Outputs]
-    rows: Sequence[Example] = ()  # of a table
+    is_table: bool = False
 
 
 def read_output_file(path: Path, side: Side) -> OutputFile:
@@ -49,8 +49,8 @@ def _read_output_file(path: Path, side: Side) -> OutputFile:
         return OutputFile(path, size, lambda e: Outputs(_match_images(found, e, path)))
     content = read_lines_or_table(path, side)
     if isinstance(content, dict):
-        size, rows = range(len(content), len(content) + 1), list(content.values())
-        return OutputFile(path, size, partial(_match_rows, content, side, path), rows)
+        size = range(len(content), len(content) + 1)
+        return OutputFile(path, size, partial(_match_rows, content, side, path), is_table=True)
     if is_generate_log(content):
         size = range(inputs := count_inputs(content), inputs + 1)
         return OutputFile(path, size, lambda e: read_generate_log(content, path, len(e)))
@@ -133,12 +133,10 @@ def _match_rows(
             "inputs: each needs one row, with an id or a source if its output is empty"
         )
     rows = in_order_of(examples, rows, side, path)
-    targets = (first_text(row.extras, REFERENCE_NAMES) for row in rows)
-    return Outputs(
-        {index: "".join(row.references) for index, row in enumerate(rows)},
-        {index: row.source for index, row in enumerate(rows) if row.source},
-        {index: text for index, text in enumerate(targets) if text and not rows[index].source},
-    )
+    texts = {index: "".join(row.references) for index, row in enumerate(rows)}
+    # Copies of the references show the inputs, as a log's do, where no sources have shown them.
+    targets = ("" if row.source else first_text(row.extras, REFERENCE_NAMES) for row in rows)
+    return Outputs(texts, targets={index: text for index, text in enumerate(targets) if text})
 
 
 def _match_images(

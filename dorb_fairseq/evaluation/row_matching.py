@@ -7,6 +7,8 @@ from pathlib import Path
 
 from dorb_fairseq.corpora.captions import as_id
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.evaluation.generate_log import Outputs
+from dorb_fairseq.evaluation.other_inputs import check_inputs
 from dorb_fairseq.evaluation.table_texts import Side, first_text
 from dorb_fairseq.example import ALL_ROWS, Example
 from dorb_fairseq.text.likeness import fold
@@ -28,43 +30,30 @@ def in_order_of(
     inputs: Sequence[Example], rows: Sequence[Example], side: Side, path: Path
 ) -> list[Example]:
     """The row for each input, out of equally many."""
-    their_ids, ids = (_ids(table, side.id_names) for table in (inputs, rows))
-    their_sources, sources = ([fold(row.source) for row in table] for table in (inputs, rows))
-    # Sources that are written another way, as with a prefix, are checked like those of a log.
-    is_alike = side.has_exact_sources or Counter(sources) == Counter(their_sources)
-    if is_alike and {*sources} & {*their_sources} - {""}:
-        _require_same(their_sources, sources, "source", path)
-        # Ids tell equal sources apart, unless each table numbers its own rows.
-        theirs = list(zip(their_sources, their_ids, strict=False))
-        own = list(zip(sources, ids, strict=False))
-        has_both = own and Counter(theirs) == Counter(own)
-        rows = _sort(rows, own, theirs) if has_both else _sort(rows, sources, their_sources)
-    elif ids and their_ids:
-        _require_same(their_ids, ids, "id", path)
-        rows = _sort(rows, ids, their_ids)
+    sources = [[fold(row.source) for row in table] for table in (inputs, rows)]
+    ids = [_ids(table, side.id_names) for table in (inputs, rows)]
+    keys = [(x, own) for x, own in (sources, ids) if any(own) and sorted(x) == sorted(own)]
+    if keys:
+        wanted, own = max(keys, key=lambda pair: len({*pair[0]}))  # which tells more rows apart
+        found: dict[str, list[Example]] = {}
+        for key, row in zip(reversed(own), reversed(rows), strict=True):
+            found.setdefault(key, []).append(row)
+        rows = [found[key].pop() for key in wanted]
+    elif all(ids):
+        surplus = next(iter(Counter(ids[1]) - Counter(ids[0])))
+        raise DorbError(
+            f"{path} is not of the same inputs as the references: it has more rows with the id "
+            f"{surplus[:80]!r}. If it only numbers them another way, pass --id-column ''"
+        )
     elif side.id_names:
         _require_numbers_in_order(inputs, rows, side, path)
     if side.id_names:
         _require_columns_in_order(inputs, rows, side, path)
+    # Sources may be written another way, as with a prefix.
+    check_inputs(
+        Outputs({}, {i: row.source for i, row in enumerate(rows) if row.source}), inputs, path
+    )
     return list(rows)
-
-
-def _require_same(theirs: Sequence[str], own: Sequence[str], kind: str, path: Path) -> None:
-    for key in Counter(own) - Counter(theirs):
-        raise DorbError(
-            f"{path} is not of the same inputs as the references: it has more rows with the {kind} "
-            f"{key[:80]!r}. If it only writes them another way, pass --{kind}-column ''"
-        )
-
-
-def _sort(
-    rows: Sequence[Example], keys: Sequence[Hashable], wanted: Sequence[Hashable]
-) -> list[Example]:
-    """Rows with one key keep their order."""
-    found: dict[Hashable, list[Example]] = {}
-    for key, row in zip(reversed(keys), reversed(rows), strict=True):
-        found.setdefault(key, []).append(row)
-    return [found[key].pop() for key in wanted]
 
 
 def _require_numbers_in_order(

@@ -47,7 +47,11 @@ class Side(NamedTuple):
     layout: Layout
     is_plain: bool  # a text on each line, whatever the lines look like
     is_shared: bool  # whether a file holds the other side too
-    has_exact_sources: bool  # whether the references' sources are the text as it was written
+
+    def apart_from(self, other: "Side") -> "Side":
+        """So that a column is never scored against itself."""
+        taken = {*map(name_key, other.columns)}
+        return self._replace(usual_names=[x for x in self.usual_names if x not in taken])
 
     def is_text_column(self, name: str) -> bool:
         names = {*map(name_key, self.columns or self.usual_names)}
@@ -57,9 +61,9 @@ class Side(NamedTuple):
 def read_table(path: Path, side: Side) -> dict[str, Example]:
     """Each row by its place, with the side's texts as `references` and other cells as `extras`."""
     start = read_start(path, side.layout.encoding)
-    is_bare = _BARE_TEXTS.match(start) or (_is_json_lines(path) and start.startswith('"'))
-    is_bare = is_bare and not side.layout.columns
-    rows = list(_bare_texts(path, start, side) if is_bare else _read_rows(path, side))
+    is_lines = content_suffix(path) in (".jsonl", ".ndjson")
+    is_bare = not side.layout.columns and _BARE_TEXTS.match(f"[{start}" if is_lines else start)
+    rows = list(_bare_texts(path, is_lines, side) if is_bare else _read_rows(path, side))
     if not rows:
         raise DorbError(f"{path} has no rows of data")
     # In JSON, each row has its own columns.
@@ -99,13 +103,9 @@ def first_text(cells: Mapping[str, Any], names: Sequence[str]) -> str:
     return ""
 
 
-def _is_json_lines(path: Path) -> bool:
-    return content_suffix(path) in (".jsonl", ".ndjson")
-
-
-def _bare_texts(path: Path, start: str, side: Side) -> Iterator[Row]:
+def _bare_texts(path: Path, is_lines: bool, side: Side) -> Iterator[Row]:
     """JSON without names: each item is a text or a list of texts."""
-    if _is_json_lines(path) or re.match(r".*\][ \t]*[\r\n]+\[", start):
+    if is_lines:
         items = list(read_json_lines(path, side.layout.encoding))
     else:
         texts = read_json(path, list, side.layout.encoding)

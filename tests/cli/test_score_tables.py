@@ -181,6 +181,11 @@ def test_an_output_for_each_row_is_scored_against_that_row(chrf):
     assert chrf(hyp=lines(OUTPUTS * 2), ref_csv=table) == expected
 
 
+def test_ids_tell_equal_sources_apart(chrf):
+    hyp = jsonl(SHUFFLE, id=IDS, source="aaab", pred=OUTPUTS)
+    assert chrf(hyp=hyp, ref=jsonl(id=IDS, source="aaab", ref=FIRST)) == ONE
+
+
 def test_a_split_saved_by_datasets(chrf):
     Path("saved/test").mkdir(parents=True)
     Path("saved/dataset_dict.json").write_text('{"splits": ["test"]}')
@@ -206,7 +211,7 @@ def test_a_split_saved_by_datasets(chrf):
         ("", {"hyp": lines(["output", *FIRST]), "ref": lines(["ref", *FIRST])}, "a header"),
         ("", {"hyp_csv": grid(source=SOURCES, target=FIRST)}, "choose with --hyp-column"),
         ("", {"ref": jsonl(id=IDS, question=SOURCES)}, "choose with --ref-column"),
-        ("--hyp-column mine", {}, "--hyp-column is for a table"),
+        ("--columns source,text", {}, "--columns is for a table"),
         ("--hyp-column c", {"hyp": jsonl(c=[x[:2] for x in chats(FIRST)])}, "without an answer"),
         ("", {"hyp": jsonl(output=FIRST, prediction=OUTPUTS)}, "'output', 'prediction': choose"),
         ("", {"ref_csv": grid(a=FIRST, b=SECOND)}, "'a', 'b': choose with --ref-column"),
@@ -216,7 +221,7 @@ def test_a_split_saved_by_datasets(chrf):
         ("", {"hyp": jsonl(prediction=OUTPUTS[:3]) + '{"id": 3}'}, "line 4 has no column"),
         ("", {"hyp": jsonl(prediction=OUTPUTS[:3])}, "3 rows, but there are references for 4"),
         ("--hyp-column mine", {"hyp": jsonl(prediction=OUTPUTS)}, "columns 'prediction'"),
-        ("--source-column en", {"ref": jsonl(target=FIRST)}, "no --source-column 'en'"),
+        ("--source-column en", {"ref": jsonl(target=FIRST)}, "no column 'en' to match"),
         ("--columns id,source,text", {"hyp": NUMBERED}, "holds nothing"),
         ("", {"hyp_csv": "Run 3\n" + grid(output=FIRST[:3])}, "--columns text"),
         ("", {"hyp_xlsx": workbook(output=OUTPUTS)}, "with an id or a source if its output"),
@@ -243,10 +248,18 @@ def test_a_split_saved_by_datasets(chrf):
         (
             "",
             {
-                "hyp": jsonl(source=[*SOURCES[:3], "he says so"], pred=OUTPUTS),
+                "hyp": jsonl(source=[*SOURCES[:3], "nobody went home that night"], pred=OUTPUTS),
                 "ref": jsonl(source=SOURCES, ref=FIRST),
             },
-            "the source 'he says so'",
+            "the source 'nobody",
+        ),
+        (
+            "",
+            {
+                "ref": jsonl(source=SOURCES, ref=FIRST),
+                "ref_csv": grid(SHUFFLE, source=[f"say: {x}" for x in SOURCES], ref=SECOND),
+            },
+            "ref.csv is of other inputs",
         ),
         (
             "",
