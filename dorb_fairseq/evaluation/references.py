@@ -12,7 +12,7 @@ from dorb_fairseq.evaluation.coco_json import is_coco, read_annotations
 from dorb_fairseq.evaluation.file_kinds import read_lines_or_table
 from dorb_fairseq.evaluation.generate_log import is_generate_log
 from dorb_fairseq.evaluation.row_matching import in_order_of, pooled
-from dorb_fairseq.evaluation.table_texts import ID_NAMES, SOURCE_NAMES, Side, first_text
+from dorb_fairseq.evaluation.table_texts import Side
 from dorb_fairseq.example import Example
 from dorb_fairseq.files import content_suffix
 from dorb_fairseq.prepared import read_examples
@@ -108,10 +108,6 @@ def _read_columns(paths: Sequence[Path], side: Side, outputs: range) -> list[Exa
 
 def _inputs_of(rows: list[Example], side: Side, outputs: range, path: Path) -> list[Example]:
     """Each row is an input if each has an output. Otherwise rows may share an input."""
-    for names in (side.source_names, side.id_names):
-        is_given = names and names[0] not in (*SOURCE_NAMES, *ID_NAMES)
-        if is_given and not any(first_text(row.extras, names) for row in rows):
-            raise DorbError(f"{path} has no column {names[0]!r} to match rows by")
     inputs = pooled(rows, side)
     if len(inputs) == len(rows):
         return rows

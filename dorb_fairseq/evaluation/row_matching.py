@@ -47,7 +47,7 @@ def in_order_of(
         )
     elif side.id_names:
         _require_numbers_in_order(inputs, rows, side, path)
-    if side.id_names:
+    if side.id_names and len({*sources[0]} & {*sources[1]}) < len(rows):
         _require_columns_in_order(inputs, rows, side, path)
     # Sources may be written another way, as with a prefix.
     check_inputs(
@@ -73,14 +73,20 @@ def _require_numbers_in_order(
 def _require_columns_in_order(
     inputs: Sequence[Example], rows: Sequence[Example], side: Side, path: Path
 ) -> None:
-    """A column of any name shows that rows are mismatched, if both sides hold the same values."""
-    in_both = {*inputs[0].extras} & {*rows[0].extras}
-    for name in sorted(in_both - {ALL_ROWS, *side.id_names, *_FRAME_INDEX}):
-        theirs, own = ([first_text(row.extras, [name]) for row in x] for x in (inputs, rows))
-        if own != theirs and sorted(own) == sorted(theirs):
+    """Columns of any names show that rows are mismatched, if they hold the same values."""
+
+    def column(table: Sequence[Example], name: str) -> list[str]:
+        return [fold(first_text(row.extras, [name])) for row in table]
+
+    known = [column(inputs, name) for name in inputs[0].extras if name != ALL_ROWS]
+    known.append([fold(example.source) for example in inputs])
+    unordered = list(map(sorted, known))
+    for name in sorted({*rows[0].extras} - {ALL_ROWS, *side.id_names, *_FRAME_INDEX}):
+        own = column(rows, name)
+        if len({*own}) > 2 and own not in known and sorted(own) in unordered:
             raise DorbError(
-                f"{path} and the references have the column {name!r} in different orders: match "
-                f"rows with --id-column {name!r}, or pass --id-column '' to take them as they are"
+                f"{path} has the values of {name!r} in another order than the references: name it "
+                "with --source-column or --id-column, or pass --id-column '' to keep the order"
             )
 
 

@@ -221,7 +221,6 @@ def test_a_split_saved_by_datasets(chrf):
         ("", {"hyp": jsonl(prediction=OUTPUTS[:3]) + '{"id": 3}'}, "line 4 has no column"),
         ("", {"hyp": jsonl(prediction=OUTPUTS[:3])}, "3 rows, but there are references for 4"),
         ("--hyp-column mine", {"hyp": jsonl(prediction=OUTPUTS)}, "columns 'prediction'"),
-        ("--source-column en", {"ref": jsonl(target=FIRST)}, "no column 'en' to match"),
         ("--columns id,source,text", {"hyp": NUMBERED}, "holds nothing"),
         ("", {"hyp_csv": "Run 3\n" + grid(output=FIRST[:3])}, "--columns text"),
         ("", {"hyp_xlsx": workbook(output=OUTPUTS)}, "with an id or a source if its output"),
@@ -235,8 +234,13 @@ def test_a_split_saved_by_datasets(chrf):
         # Rows that cannot be lined up
         (
             "",
+            {"hyp": jsonl(SHUFFLE, q=SOURCES, hyp=OUTPUTS), "ref": jsonl(src=SOURCES, ref=FIRST)},
+            "'q' in another order",
+        ),
+        (
+            "",
             {"hyp": jsonl(SHUFFLE, q=SOURCES, hyp=OUTPUTS), "ref": BY_QUESTION},
-            "--id-column 'q'",
+            "'q' in another order",
         ),
         ("", {"hyp": jsonl(SHUFFLE, id=IDS, pred=OUTPUTS)}, "not in the order of their numbers"),
         ("", {"hyp": jsonl(SHUFFLE, pred=OUTPUTS, ref=FIRST)}, "is of other inputs"),
