@@ -48,7 +48,7 @@ def in_order_of(
     elif side.id_names:
         _require_numbers_in_order(inputs, rows, side, path)
     if side.id_names and len({*sources[0]} & {*sources[1]}) < len(rows):
-        _require_columns_in_order(inputs, rows, side, path)
+        _require_columns_in_order(inputs, rows, side.id_names if all(ids) else (), path)
     # Sources may be written another way, as with a prefix.
     check_inputs(
         Outputs({}, {i: row.source for i, row in enumerate(rows) if row.source}), inputs, path
@@ -71,7 +71,7 @@ def _require_numbers_in_order(
 
 
 def _require_columns_in_order(
-    inputs: Sequence[Example], rows: Sequence[Example], side: Side, path: Path
+    inputs: Sequence[Example], rows: Sequence[Example], ignored: Sequence[str], path: Path
 ) -> None:
     """Columns of any names show that rows are mismatched, if they hold the same values."""
 
@@ -81,12 +81,12 @@ def _require_columns_in_order(
     known = [column(inputs, name) for name in inputs[0].extras if name != ALL_ROWS]
     known.append([fold(example.source) for example in inputs])
     unordered = list(map(sorted, known))
-    for name in sorted({*rows[0].extras} - {ALL_ROWS, *side.id_names, *_FRAME_INDEX}):
+    for name in sorted({*rows[0].extras} - {ALL_ROWS, *ignored, *_FRAME_INDEX}):
         own = column(rows, name)
         if len({*own}) > 2 and own not in known and sorted(own) in unordered:
             raise DorbError(
-                f"{path} has the values of {name!r} in another order than the references: name it "
-                "with --source-column or --id-column, or pass --id-column '' to keep the order"
+                f"{path} has the values of {name!r} in another order than the references: call "
+                "it source or id on both sides, or pass --id-column '' to keep the order"
             )
 
 

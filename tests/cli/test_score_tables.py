@@ -234,6 +234,11 @@ def test_a_split_saved_by_datasets(chrf):
         # Rows that cannot be lined up
         (
             "",
+            {"hyp": jsonl(SHUFFLE, id=SOURCES, hyp=OUTPUTS), "ref": BY_QUESTION},
+            "'id' in another",
+        ),
+        (
+            "",
             {"hyp": jsonl(SHUFFLE, q=SOURCES, hyp=OUTPUTS), "ref": jsonl(src=SOURCES, ref=FIRST)},
             "'q' in another order",
         ),
