@@ -69,10 +69,6 @@ def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
 @contextmanager
 def open_text(path: Path, encoding: str = UTF8) -> Iterator["io.TextIOWrapper[io.BufferedReader]"]:
     """The same for text, which must be in `encoding`."""
-    # A legacy encoding decodes any bytes, so it would garble UTF-8 without an error.
-    start = read_start(path)[:-1] if encoding != UTF8 else ""  # the last character may be cut
-    if not start.isascii() and "\ufffd" not in start:
-        raise DorbError(f"{path} is UTF-8, not {encoding}: save all files in one encoding")
     with open_bytes(path) as file:
         try:
             yield io.TextIOWrapper(file, encoding, newline="\n")

@@ -166,12 +166,6 @@ def test_a_legacy_encoding_is_read_only_when_named(encoding, end):
         found("t.txt")
 
 
-def test_utf8_is_not_garbled_by_the_encoding_of_another_file():
-    assert pairs("t.csv", "source\na", encoding="cp1252") == [("a",)]
-    with pytest.raises(DorbError, match="is UTF-8, not cp1252"):
-        read("t.csv", "source\ncafé\n", encoding="cp1252")
-
-
 def test_utf16_with_cr_line_ends_may_start_a_row_with_any_character():
     assert pairs("t.txt", "source\r一\r".encode("utf-16"), encoding="utf-16") == [("一",)]
 
