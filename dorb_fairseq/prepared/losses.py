@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Callable
-from functools import cache
 
 # Losses that are not simply a character's. The manifest counts them under these names.
 SPACES = " "  # in a run, or at an end of a text
@@ -16,7 +15,13 @@ _EXTRA_SPACE = re.compile(r"\A | \Z|  ")
 class Losses:
     def __init__(self, round_trip: Callable[[str], str]) -> None:
         """`round_trip` gives a text as it comes back from its tokens."""
-        self.survives = cache(lambda part: round_trip(f"a{part}a") == f"a{part}a")
+        self._round_trip = round_trip
+        self._survivals: dict[str, bool] = {}  # `functools.cache` would not reach a spawned worker
+
+    def survives(self, part: str) -> bool:
+        if part not in self._survivals:
+            self._survivals[part] = self._round_trip(f"a{part}a") == f"a{part}a"
+        return self._survivals[part]
 
     def between(self, text: str, back: str) -> set[str]:
         """The characters that keep `text` from coming back. Not the e of an e that is accented."""

@@ -37,7 +37,7 @@ class PieceVocabulary(Vocabulary):
         self._before, self._after = " " * padded.startswith("▁"), " " * padded.endswith("▁")
         self._has_bytes = self._model.is_byte(self._model.piece_to_id("<0x0A>"))
         self._is_lossless = is_lossless
-        self._losses = Losses(lambda text: self._text(self.ids(text)))
+        self._losses = Losses(self._round_trip)
         pieces = self._model.id_to_piece(list(range(len(self._model))))
         self.symbols = [
             piece
@@ -160,6 +160,9 @@ class PieceVocabulary(Vocabulary):
 
     def _text(self, ids: Sequence[int]) -> str:
         return self.decode(" ".join(map(self._names.__getitem__, ids[:-1])))
+
+    def _round_trip(self, text: str) -> str:
+        return self._text(self.ids(text))
 
     @cached_property
     def _concatenates(self) -> bool:

@@ -55,7 +55,7 @@ class TokenizerVocabulary(Vocabulary):
         )
         self._numbers = {symbol: index for index, symbol in enumerate(self.symbols)}
         self._controls = self._find_controls()
-        self._printed = {x: i for x, i in self._numbers.items() if i not in self._controls}
+        self._printed = {x: [i] for x, i in self._numbers.items() if i not in self._controls}
         added = tokenizer.added_tokens_decoder
         self._added_numbers = {token.content: index for index, token in added.items()}
         self._space = "▁" if "▁" in self._numbers else "Ġ"  # SentencePiece's, or byte-level
@@ -67,6 +67,12 @@ class TokenizerVocabulary(Vocabulary):
             self._backend, spelled = _splitting(self._backend, self._controls), []
         self._spelled = _pattern(spelled)
         self._added = _pattern([*spelled, *(added[x] for x in added.keys() - self._controls)])
+        # In a source, T5's <sep> stands for the space before it too, and is printed as ▁<sep>.
+        self.source_symbols = list(self.symbols)
+        for text in filter(self._takes_in_a_space, self.added_text):
+            index = self._added_numbers[text]
+            self.source_symbols[index] = symbol = self._space + self.symbols[index]
+            self._printed.setdefault(symbol, [*self._spell(self._space), index])
         self._before = ""  # then the space, if any, that it puts before a text and keeps there
         self._before = " " * self._round_trip("a").startswith(" ")
         self._losses = Losses(self._round_trip)
@@ -99,14 +105,14 @@ class TokenizerVocabulary(Vocabulary):
 
     def decode(self, tokens: str) -> str:
         """As the exported model's users read it: without control tokens, the unknown one too."""
-        text = self._text([self._printed[x] for x in tokens.split() if x in self._printed])
+        text = self._text(index for x in tokens.split() for index in self._printed.get(x, ()))
         return text if self.keeps_spacing else tidy_spaces(text)
 
     def readable(self, symbol: str) -> str:
         """A symbol as SentencePiece would spell it. Byte-level ones have their own alphabet."""
         if "▁" in symbol or symbol not in self._printed:
             return symbol
-        return self.tokenizer.decode([self._numbers[symbol]]).replace(" ", "▁") or symbol
+        return self.tokenizer.decode(self._printed[symbol]).replace(" ", "▁") or symbol
 
     def lost_characters(self, text: str, ids: Sequence[int], source: str = "") -> set[str]:
         return self._losses.between(self._respell(text), self._text(ids))
@@ -116,18 +122,9 @@ class TokenizerVocabulary(Vocabulary):
             return self.lost_characters(text, ids)
         exact = self._body("text", text, self._added)
         lost = self.lost_characters(text, exact)
-        if self._text(self.with_spaces(ids)) != self._text(exact):
+        if self.decode(" ".join(self.source_symbols[x] for x in ids)) != self._text(exact):
             lost.add(BESIDE_ADDED_TOKENS)
         return lost
-
-    def with_spaces(self, source_ids: Iterable[int]) -> list[int]:
-        """A source as it is printed: with the space that an added token takes in, as T5's do."""
-        ids: list[int] = []
-        for index in source_ids:
-            if index in self._taking_in_a_space and len(ids) > len(self._source_opening):
-                ids += self._spell(self._space)
-            ids.append(index)
-        return ids
 
     def spans(self, text: str) -> list[tuple[int, int]]:
         raise DorbError("this model needs a folder that was prepared without --hf-tokenizer")
@@ -146,13 +143,8 @@ class TokenizerVocabulary(Vocabulary):
                 text = re.sub(f" ?{re.escape(marker)} ?", spelling or " ", text)
         return text
 
-    @cached_property
-    def _taking_in_a_space(self) -> set[int]:
-        return {
-            self._added_numbers[text]
-            for text in self.added_text
-            if self._tokenize("text", f"a {text}") == self._tokenize("text", f"a{text}")
-        }
+    def _takes_in_a_space(self, added: str) -> bool:
+        return self._tokenize("text", f"a {added}") == self._tokenize("text", f"a{added}")
 
     def _body(self, side: str, text: str, spaced_tokens: re.Pattern[str]) -> list[int]:
         text = self._respell(text)
@@ -182,9 +174,7 @@ class TokenizerVocabulary(Vocabulary):
 
     def _spell(self, token: str) -> list[int]:
         """Its own id if a text may hold it, and otherwise those of its characters."""
-        return [
-            self._printed.get(x, self.unk) for x in ([token] if token in self._printed else token)
-        ]
+        return self._printed.get(token) or [self._printed.get(x, [self.unk])[0] for x in token]
 
     def _tokenize(self, side: str, text: str) -> list[int]:
         if self._backend and self.keeps_spacing:  # several times faster than through transformers

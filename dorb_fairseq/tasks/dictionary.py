@@ -1,7 +1,5 @@
 """The fairseq dictionaries of prepared folders."""
 
-from typing import Any
-
 import torch
 from fairseq.data import Dictionary
 from torch import Tensor
@@ -23,16 +21,14 @@ class TokenizerDictionary(Dictionary):
 
 
 class SourceDictionary(TokenizerDictionary):
-    """The same, but prints the spaces that a source's tokens leave unsaid."""
+    """Differs only in how it prints. Its `symbols`, which checkpoints record, are the same."""
 
     def __init__(self, vocabulary: TokenizerVocabulary) -> None:
         super().__init__(vocabulary)
-        self._with_spaces = vocabulary.with_spaces
+        self._printed = vocabulary.source_symbols
 
-    def string(self, tensor: Any, *args: Any, **kwargs: Any) -> str:
-        if torch.as_tensor(tensor).dim() == 1:  # fairseq comes back with each row of a batch
-            tensor = self._with_spaces(map(int, tensor))
-        return super().string(tensor, *args, **kwargs)
+    def __getitem__(self, index: int) -> str:
+        return self._printed[index]
 
 
 class OpenDictionary(Dictionary):

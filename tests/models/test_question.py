@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import pytest
 import torch
@@ -45,6 +46,13 @@ def test_pieces_of_other_scripts_keep_their_place(system):
     inputs = typed_batch(task, ["é塔 <answer>saw</answer> 塔"])
     marked = inputs["src_tokens"][inputs["src_answer"] > 0]
     assert task.vocabulary.decode(task.src_dict.string(marked)) == "saw"
+
+
+def test_a_spawned_worker_makes_the_same_batches_of_pieces(system):
+    task, _, _, batch = system("squad", "--vocab-size 330").build()
+    dataset = pickle.loads(pickle.dumps(task.dataset("valid")))
+    again = dataset.collater([dataset[index] for index in range(len(dataset))])
+    assert again["net_input"]["src_spans"].equal(batch["net_input"]["src_spans"])
 
 
 def test_bert_is_frozen_and_outside_the_weights(system):

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import pickle
 
 import pytest
 import transformers
@@ -102,7 +103,10 @@ def test_a_source_of_t5_is_printed_with_its_spacing_or_counted(real, tmp_path):
     counts = prepare(tmp_path, texts, real(T5[0])).splits["valid"]
     task = awkward.open_task(tmp_path)
     task.load_dataset("valid")
-    lines = [task.source_dictionary.string(item["source"]) for item in task.dataset("valid")]
+    dataset = pickle.loads(pickle.dumps(task.dataset("valid")))  # as a spawned worker gets it
+    lines = [task.source_dictionary.string(item["source"]) for item in dataset]
+    assert lines[0] == "▁Say : ▁<extra_id_0> ▁the ▁<sep> ▁<sep> ▁mill"
+    assert task.source_dictionary.symbols == task.target_dictionary.symbols
     assert [task.vocabulary.decode(line).removeprefix("Say: ") for line in lines] == [
         texts[0],
         "a /s> <sep>",
