@@ -54,14 +54,14 @@ class TokenizerVocabulary(Vocabulary):
             for index in (tokenizer.unk_token_id, tokenizer.bos_token_id)
         )
         self._numbers = {symbol: index for index, symbol in enumerate(self.symbols)}
+        self._space = "▁" if "▁" in self._numbers else "Ġ"  # SentencePiece's, or byte-level
+        # A byte-level tokenizer can be told to read "</s>" as text. For others we spell it out.
+        self.splits_controls = tokenizer.is_fast and self._space == "Ġ"
         self._controls = self._find_controls()
         self._printed = {x: [i] for x, i in self._numbers.items() if i not in self._controls}
         added = tokenizer.added_tokens_decoder
         self._added_numbers = {token.content: index for index, token in added.items()}
-        self._space = "▁" if "▁" in self._numbers else "Ġ"  # SentencePiece's, or byte-level
         self._backend = tokenizer.backend_tokenizer if tokenizer.is_fast else None
-        # A byte-level tokenizer can be told to read "</s>" as text. For others we spell it out.
-        self.splits_controls = tokenizer.is_fast and self._space == "Ġ"
         spelled = [added[index] for index in added.keys() & self._controls]
         if self.splits_controls:
             self._backend, spelled = _splitting(self._backend, self._controls), []
@@ -200,7 +200,14 @@ class TokenizerVocabulary(Vocabulary):
         if (mask := tokenizer.mask_token) and set(mask) <= self._numbers.keys():
             names.append(mask)
         roles = (self.pad, self.eos, self.bos, self.unk, *self.opening, *self._source_opening)
-        return {*roles, *tokenizer.convert_tokens_to_ids(names)}
+        garbled = (  # A byte-level tokenizer takes the é of an added word for a byte.
+            index
+            for text, index in tokenizer.get_added_vocab().items()
+            if self.splits_controls
+            and index >= tokenizer.vocab_size
+            and tokenizer.decode([index]) != text
+        )
+        return {*roles, *tokenizer.convert_tokens_to_ids(names), *garbled}
 
     def _opening(self, name: str, side: str) -> Sequence[int]:
         ids, longer = (self.tokenizer(**{side: text}).input_ids for text in ("", "a"))

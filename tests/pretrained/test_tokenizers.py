@@ -28,6 +28,7 @@ def real(tmp_path_factory):
         except OSError:
             return None
         tokenizer.add_tokens(["<sep>"], special_tokens=True)
+        tokenizer.add_tokens(["café", "New York"] if name in BYTE_LEVEL else [])
         tokenizer.save_pretrained(folder := tmp_path_factory.mktemp("tokenizer"))
         return TokenizerVocabulary(str(folder), prefix="Say:")
 
@@ -78,7 +79,7 @@ def test_a_source_gets_the_tokenizers_own_ids(real, name, text):
 
 @pytest.mark.parametrize("name", BYTE_LEVEL)
 def test_rewards_get_the_reference_back(real, tmp_path, name):
-    texts = [*TEXTS, *ADDED]
+    texts = [*TEXTS, *ADDED, "a café in New York"]
     assert not prepare(tmp_path, texts, real(name)).splits["train"].lost_characters
     assert awkward.read_back(tmp_path) == [[f"Say: {text}" for text in texts], texts]
 
@@ -151,7 +152,7 @@ def test_a_folder_of_version_0_1_is_read_as_its_model_knows_it(real, tmp_path):
     [
         ("t5", "ant <sep> bee .cat<extra_id_0> dog ?"),
         ("marian", "ant<sep>bee"),
-        ("bart", " ant <sep> .bee\n\tcat  </s>"),
+        ("bart", " ant <sep> .bee\n\tcat  </s> café"),
     ],
 )
 def test_an_exported_tokenizer_reads_and_writes_as_in_training(tmp_path, kind, text):
@@ -159,6 +160,7 @@ def test_an_exported_tokenizer_reads_and_writes_as_in_training(tmp_path, kind, t
     tokenizer = transformers.AutoTokenizer.from_pretrained(start, clean_up_tokenization_spaces=True)
     role = {"extra_special_tokens": ["<sep>"]} if kind == "bart" else {"sep_token": "<sep>"}
     tokenizer.add_special_tokens(role)
+    tokenizer.add_tokens(["café"])
     tokenizer.save_pretrained(start)
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(start)
     model.resize_token_embeddings(len(tokenizer), mean_resizing=False)

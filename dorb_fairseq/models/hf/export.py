@@ -115,7 +115,7 @@ def _make_ordinary(tokens: set[str], folder: Path) -> None:
             *saved.get("added_tokens", ()),
             *saved.get("added_tokens_decoder", {}).values(),
         ):
-            token["special"] &= token["content"] not in tokens
+            token["special"] = token["content"] not in tokens
         for key, value in saved.items():
             if key.endswith("_token") and isinstance(value, str) and value in tokens:
                 saved[key] = None
