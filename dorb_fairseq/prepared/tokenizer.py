@@ -64,7 +64,7 @@ class TokenizerVocabulary(Vocabulary):
         self._backend = tokenizer.backend_tokenizer if tokenizer.is_fast else None
         spelled = [added[index] for index in added.keys() & self._controls]
         if self.splits_controls:
-            self._backend, spelled = _splitting(self._backend, self._controls), []
+            self._backend, spelled = _with_special(self._backend, self._controls), []
         self._spelled = _pattern(spelled)
         self._added = _pattern([*spelled, *(added[x] for x in added.keys() - self._controls)])
         # In a source, T5's <sep> stands for the space before it too, and is printed as ▁<sep>.
@@ -162,7 +162,7 @@ class TokenizerVocabulary(Vocabulary):
         ids = self._tokenize(side, plain)
         for added, after in zip(rest[::2], rest[1::2], strict=True):
             if plain.endswith(" ") and not (ids and self.symbols[ids[-1]].endswith(self._space)):
-                ids += self._spell(self._space)
+                ids += self._printed.get(self._space, [])  # ByT5 has no such mark, and drops none
             index = self._added_numbers[added]
             ids += self._spell(added) if index in self._controls else [index]
             plain, tokens = after, self._tokenize(side, after)
@@ -178,6 +178,7 @@ class TokenizerVocabulary(Vocabulary):
 
     def _tokenize(self, side: str, text: str) -> list[int]:
         if self._backend and self.keeps_spacing:  # several times faster than through transformers
+            self._backend.encode_special_tokens = self.splits_controls  # transformers resets it
             ids = self._backend.encode(text, add_special_tokens=False).ids
         else:
             ids = self.tokenizer(**{side: text}, add_special_tokens=False, verbose=False).input_ids
@@ -242,14 +243,15 @@ def _load_for_languages(name: str, langs: Sequence[str]) -> Any:
     return load(src_lang=source, tgt_lang=target)
 
 
-def _splitting(backend: Any, controls: Collection[int]) -> Any:
-    """A copy that reads the text of a control token as plain text, and other added ones whole."""
+def _with_special(backend: Any, controls: Collection[int]) -> Any:
+    """One whose special tokens are just these, so that it still reads other added ones whole."""
+    added = backend.get_added_tokens_decoder()
+    if all(token.special == (index in controls) for index, token in added.items()):
+        return backend  # a copy takes a second
     saved = json.loads(backend.to_str())
     for token in saved["added_tokens"]:
         token["special"] = token["id"] in controls
-    backend = backend.from_str(json.dumps(saved))
-    backend.encode_special_tokens = True
-    return backend
+    return backend.from_str(json.dumps(saved))
 
 
 def _pattern(tokens: Iterable[Any]) -> re.Pattern[str]:

@@ -119,6 +119,18 @@ def test_a_source_of_t5_is_printed_with_its_spacing_or_counted(real, tmp_path):
     )
 
 
+def test_a_tokenizer_of_plain_bytes_needs_no_help_with_spaces(tmp_path):
+    tokenizer, text = transformers.ByT5Tokenizer(), "é  <extra_id_0> b\n"
+    tokenizer.save_pretrained(tmp_path)
+    assert TokenizerVocabulary(str(tmp_path)).ids(text) == tokenizer(text).input_ids
+
+
+def test_bart_spells_a_control_tokens_text_after_transformers_has_read_one(pretrained):
+    vocabulary = TokenizerVocabulary(str(pretrained("bart").folder))
+    assert vocabulary.tokenizer("a</s>").input_ids.count(vocabulary.eos) == 2
+    assert come_back(vocabulary, "a</s>") == ("a</s>", set())
+
+
 def test_a_summary_keeps_its_own_line_breaks_where_they_can_be_written(pretrained, tmp_path):
     lines = ["He left. She stayed in the U.S.", "They\xa0met."]
     story = tmp_path / "a.story"
