@@ -20,7 +20,10 @@ from dorb_fairseq.example import Example
 _SEAM = re.compile(r"@@|[\s▁]+")
 _UNKNOWN = re.compile(r"<unk>|\[UNK\]")
 # Pieces' marks, Moses' escapes and language tags.
-_ADDED = re.compile(r"<0x\w\w>|</w>|Ġ|&#?\w{2,4};|\[[a-z]{2}_[A-Z]{2}\]|__[a-z]+__")
+_ADDED = re.compile(r"<0x\w\w>|<U\+\w{4}>|</w>|Ġ|&#?\w{2,4};|\[[a-z]{2}_[A-Z]{2}\]|__[a-z]+__")
+# GPT-2's and BART's tokens write the bytes that do not print as letters from U+0100 on.
+_UNPRINTED = [*range(33), *range(127, 161), 173]
+_TO_BYTES = dict(enumerate(_UNPRINTED, 0x100))
 _NO_LETTER = re.compile(r"[\W_]+")
 _READ, _COMPARED = 1500, 200  # characters and letters: the start of a long text is enough
 _RUN = 4  # letters
@@ -108,7 +111,7 @@ def _find_stranger(
 
 def _letters(text: str) -> str:
     """Without what tokenizers add or change: marks, case, accents, spaces and punctuation."""
-    parts = _UNKNOWN.split(_ADDED.sub("", _SEAM.sub("", text[:_READ])))
+    parts = _UNKNOWN.split(_ADDED.sub("", _from_bytes(_SEAM.sub("", text))[:_READ]))
     return _GAP.join(_NO_LETTER.sub("", unicodedata.normalize("NFKD", x).casefold()) for x in parts)
 
 
@@ -117,6 +120,14 @@ def _less_affixes(lines: Mapping[int, str]) -> dict[int, str]:
     prefix = commonprefix(list(lines.values()))  # noqa: RUF071
     suffix = commonprefix([line[::-1] for line in lines.values()])[::-1]  # noqa: RUF071
     return {index: line.removeprefix(prefix).removesuffix(suffix) for index, line in lines.items()}
+
+
+def _from_bytes(text: str) -> str:
+    """`fairseq-interactive` prints a source as its tokens, which may be byte-level."""
+    try:
+        return text.translate(_TO_BYTES).encode("latin-1").decode()
+    except UnicodeError:
+        return text
 
 
 def _is_within(line: str, text: str) -> bool:

@@ -29,6 +29,8 @@ AS_READ = {
     "tokenised": lambda text: text.lower().replace("'", " &apos;").replace(",", " ,"),
     "in pieces": lambda text: " ".join(f"▁{text}".replace(" ", "▁")).replace("é", "<0xC3> <0xA9>"),
     "in BPE": lambda text: text.replace("'", " &@@ apos;").replace("e ", "@@ e "),
+    "in bytes": lambda text: text.replace(", ", ",ĊĠ").replace(" ", " Ġ").replace("é", " Ã©"),
+    "with gaps": lambda text: text.replace(", ", " ￭, <U+000A> <U+0020> "),
     "unknown": lambda text: " ".join("<<unk>>" if "r" in word else word for word in text.split()),
     "normalised": lambda text: text.replace("é", "e").replace("o", ""),
 }
