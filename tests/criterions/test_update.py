@@ -10,9 +10,16 @@ from tests import toy
 T = f"{toy.TRANSFORMER} --dropout 0"
 
 
+def with_gradient(loss, model):
+    """The loss, then its gradient: a term can have the right value and still teach nothing."""
+    loss.backward()
+    weights = [model.decoder.output_projection.weight, model.encoder.layers[0].fc1.weight]
+    return torch.cat([loss.detach().reshape(1), *(weight.grad.flatten() for weight in weights)])
+
+
 def loss_of(data, flags):
     model, criterion, batch = toy.build(data, flags)
-    return criterion(model, batch)[0].item()
+    return with_gradient(criterion(model, batch)[0], model)
 
 
 @pytest.mark.parametrize("extra", ["", "--ignore-prefix-size 1 --report-accuracy --sentence-avg"])
@@ -22,10 +29,9 @@ def test_mle_weight_one_is_fairseqs_own_cross_entropy(copy_data, extra):
         flags = f"{T} --label-smoothing 0.1 {extra} --criterion {criterion}"
         model, criterion, batch = toy.build(copy_data, flags)
         loss, size, logged = criterion(model, batch)
-        results.append(
-            [loss.item(), size, *(float(logged.get(k, 0)) for k in ("nll_loss", "n_correct"))]
-        )
-    assert results[1] == pytest.approx(results[0])
+        counts = [size, *(float(logged.get(k, 0)) for k in ("nll_loss", "n_correct"))]
+        results.append([*counts, *with_gradient(loss, model).tolist()])
+    assert results[1] == pytest.approx(results[0], rel=1e-5, abs=1e-5)
 
 
 def test_the_loss_is_linear_in_its_weights(copy_data):
@@ -36,14 +42,14 @@ def test_the_loss_is_linear_in_its_weights(copy_data):
     )
     mixed = f"{scst} --rewards rouge_1,chrf --reward-weights 2,0.5 --mle-weight 0.25"
     expected = 0.75 * (2 * rouge + 0.5 * chrf) + 0.25 * mle
-    assert loss_of(copy_data, mixed) == pytest.approx(expected, rel=1e-4)
+    assert torch.allclose(loss_of(copy_data, mixed), expected, rtol=1e-4, atol=1e-4)
 
 
 def test_a_cold_fixed_prior_on_the_reference_is_cross_entropy(copy_data):
     plain = loss_of(copy_data, f"{T} --criterion scst")
     mle = loss_of(copy_data, f"{T} --criterion cross_entropy")
     cold = f"{T} --criterion scst --prior fixed --prior-temperature 1e-4 --apdc-beta 0.3"
-    assert loss_of(copy_data, cold) == pytest.approx(plain + 0.3 * mle, rel=1e-4)
+    assert torch.allclose(loss_of(copy_data, cold), plain + 0.3 * mle, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("context", ["reference", "sample"])
@@ -83,12 +89,14 @@ def test_the_adaptive_prior_follows_its_formula(copy_data, context):
 @pytest.mark.parametrize("prior", ["none", "fixed", "adaptive --prior-context sample"])
 def test_every_advantage_combines_with_every_prior(copy_data, advantage, prior):
     flags = f"{T} --criterion dorb --rewards chrf,rouge_l --advantage {advantage} --prior {prior}"
+    # The other terms are made too small to stand in for the policy gradient.
+    flags += " --mle-weight 0" + ("" if prior == "none" else " --apdc-beta 1e-12")
     model, criterion, batch = toy.build(copy_data, flags)
     loss, size, _ = criterion(model, batch)
     loss.backward()
     assert size == batch["ntokens"]
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.grad is not None)
-    assert model.decoder.output_projection.weight.grad.abs().sum() > 0
+    assert model.decoder.output_projection.weight.grad.abs().max() > 1e-4
 
 
 @pytest.mark.parametrize("extra", ["", "--checkpoint-activations"])
