@@ -114,6 +114,11 @@ def read_lines(path: Path, encoding: str = UTF8, allow_cr: bool = False) -> Iter
             yield line
 
 
+def read_sheet_lines(path: Path, encoding: str) -> Iterator[str]:
+    """As a spreadsheet may end them, for `csv`, which takes no stray CR: that becomes a space."""
+    return (line.replace("\r", " ") for line in read_lines(path, encoding, allow_cr=True))
+
+
 def read_byte_rows(path: Path) -> Iterator[tuple[int, bytes]]:
     """The numbered lines that are not blank, stripped and undecoded, for files of many numbers."""
     with open_bytes(path) as file:

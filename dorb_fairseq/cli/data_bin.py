@@ -64,6 +64,7 @@ class _Side:
             self._detokenize = build_detokenizer(self._dictionary, None, None, language_of(lang))
         except DorbError as error:  # whose advice is for training
             raise DorbError(f"{dictionary} holds numeric ids, not text: {_ADVICE}") from error
+        self._style = find_style(real_symbols(self._dictionary))
 
     def read(self) -> list[str]:
         if self._path.is_file():  # --dataset-impl raw keeps even the words outside the dictionary
@@ -88,11 +89,10 @@ class _Side:
 
     def _is_joined(self, text: str) -> bool:
         """Most ways of joining would remove the spaces of text that is so already."""
-        style = find_style(real_symbols(self._dictionary))
-        if style in (None, SUBWORD_NMT):
+        if self._style in (None, SUBWORD_NMT):
             return False
         known = [word in self._dictionary for word in text.split()]
-        return sum(known) <= 0.9 * len(known) or (style is SENTENCEPIECE and "▁" not in text)
+        return sum(known) <= 0.9 * len(known) or (self._style is SENTENCEPIECE and "▁" not in text)
 
 
 def _directions(folder: Path, split: str) -> dict[str, tuple[Path, Path, bool]]:

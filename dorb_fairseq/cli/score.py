@@ -95,7 +95,7 @@ def measure_files(paths: Sequence[Path], args: argparse.Namespace) -> dict[str, 
     from dorb_fairseq.evaluation.outputs import line_up_runs, read_output_file
     from dorb_fairseq.evaluation.references import read_reference_files, read_split
     from dorb_fairseq.prepared.manifest import MANIFEST_FILE, read_manifest
-    from dorb_fairseq.rewards.loading import language_of
+    from dorb_fairseq.text.languages import language_of
 
     if bool(args.data) != bool(args.split):
         raise DorbError("--data and --split go together, as in --data DIR --split test")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.files import read_lines
+from dorb_fairseq.files import read_sheet_lines
 
 _NAME = re.compile(r"(.+\.[A-Za-z]\w{1,3})(?:\.\d+)?(?:#\d+)?")  # Flickr8k has one NAME.1#0
 _HEADER = re.compile(r"(?:image|file)\w*\W+(\w+_number\W+)?(?:caption|comment)\W*", re.IGNORECASE)
@@ -29,7 +29,7 @@ class Entry(NamedTuple):
 
 def read_caption_list(path: Path, encoding: str) -> Iterator[Entry]:
     # A pipe can be opened only once.
-    lines, ahead = tee(map(str.strip, read_lines(path, encoding, allow_cr=True)))
+    lines, ahead = tee(map(str.strip, read_sheet_lines(path, encoding)))
     first = next(filter(None, ahead), "")
     del ahead  # or it would keep every line
     separator = next((mark for mark in first if mark in "\t,;|"), "\t")
@@ -66,7 +66,7 @@ def _rows(
 ) -> Iterator[tuple[str, list[str]]]:
     """Without CSV's quoting. In Flickr's own files a quotation mark is part of the caption."""
     reader = csv.reader(
-        (line.replace("\r", " ") + "\n" for line in lines),
+        (line + "\n" for line in lines),
         delimiter=separator,
         quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
         strict=True,

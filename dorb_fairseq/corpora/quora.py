@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.files import UTF8, read_lines
+from dorb_fairseq.files import UTF8, read_sheet_lines
 
 _COLUMNS = (("question1", "sentence1"), ("question2", "sentence2"), ("is_duplicate", "label"))
 _LABELS = {"0": 0, "0.0": 0, "false": 0, "1": 1, "1.0": 1, "true": 1}
@@ -41,8 +41,8 @@ def read_pairs(paths: Sequence[Path], encoding: str = UTF8) -> tuple[list[Pair],
 
 
 def _read_rows(path: Path, encoding: str) -> Iterator[tuple[int, Pair | None]]:
-    numbered = enumerate(read_lines(path, encoding, allow_cr=True), 1)
-    lines = ((n, line.replace("\r", " ")) for n, line in numbered if line.strip(' \t,;"'))
+    numbered = enumerate(read_sheet_lines(path, encoding), 1)
+    lines = ((n, line) for n, line in numbered if line.strip(' \t,;"'))
     number, line = next(lines, (1, ""))
     separator = max("\t,;", key=line.count)
     header = [name.strip(' "').lower().replace(" ", "_") for name in line.split(separator)]

@@ -31,8 +31,8 @@ def name_key(name: str) -> str:
 def require_distinct(names: Iterable[str], place: str) -> None:
     seen: set[str] = set()
     for name in names:
-        if name_key(name) in seen:
+        if (key := name_key(name)) in seen:
             raise DorbError(f"{place} has two columns named {name!r}: rename one")
-        seen.add(name_key(name))
+        seen.add(key)
         if len(seen) > MAX_COLUMNS:
             raise DorbError(f"{place} has over {MAX_COLUMNS:,} columns")

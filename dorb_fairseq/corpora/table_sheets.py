@@ -11,7 +11,7 @@ from typing import Any
 
 from dorb_fairseq.corpora.table_rows import Layout, Row, name_key, require_distinct
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.files import content_suffix, open_bytes, read_lines
+from dorb_fairseq.files import content_suffix, open_bytes, read_sheet_lines
 from dorb_fairseq.limits import MAX_COLUMNS, MAX_LINE_LENGTH
 
 logger = logging.getLogger(__name__)
@@ -29,8 +29,8 @@ _CONTROL = re.compile(r"_x(00[01][0-9A-F])_")  # as xlsx spells what XML cannot 
 
 def read_delimited(path: Path, wanted: Collection[str], layout: Layout) -> Iterator[Row]:
     def lines(start: int = 0) -> Iterator[str]:
-        every = read_lines(path, layout.encoding, allow_cr=True)
-        return (line.replace("\r", " ") + "\n" for line in islice(every, start, None))
+        every = read_sheet_lines(path, layout.encoding)
+        return (line + "\n" for line in islice(every, start, None))
 
     head = dict(islice(((n, x) for n, x in enumerate(lines()) if not _BLANK.fullmatch(x)), _HEAD))
     if not head:
@@ -49,8 +49,9 @@ def read_delimited(path: Path, wanted: Collection[str], layout: Layout) -> Itera
         return sum(n >= 0 for n in spare), separator == "\t", spare.count(0)
 
     separator = max(_SEPARATORS, key=fit)  # a lone column gets the tab, so its commas stay text
-    title = _count_title(path, split(separator), wanted, layout)
-    start, header = list(head)[title], layout.columns or _filled(split(separator)[title])
+    grid = split(separator)
+    title = _count_title(path, grid, wanted, layout)
+    start, header = list(head)[title], layout.columns or _filled(grid[title])
     is_tsv = separator == "\t" and (len(header) > 1 or content_suffix(path) != ".csv")
     is_quoted = layout.quotes != "text"
     has_quoted_header = not layout.columns and re.search(r'(^|\t)"', head[start])
@@ -190,6 +191,7 @@ def _name_cells(records: Records, columns: Sequence[str]) -> Iterator[Row]:
     # A data frame saves its index under an empty name.
     names = [name or f"column {number}" for number, name in enumerate(header, 1)]
     require_distinct(names, first[0])
+    keys = list(map(name_key, header))
     for place, cells in chain([first] if columns else [], records):
         if any(cells[len(names) :]):
             raise DorbError(
@@ -198,8 +200,7 @@ def _name_cells(records: Records, columns: Sequence[str]) -> Iterator[Row]:
             )
         # Files that were joined end to end repeat their header.
         is_header = len(header) > 1 and all(
-            name_key(cell.strip('"')) == name_key(name)
-            for cell, name in zip_longest(cells, header, fillvalue="")
+            name_key(cell.strip('"')) == key for cell, key in zip_longest(cells, keys, fillvalue="")
         )
         if not is_header and (any(cells) or len(cells) == len(names) == 1):
             named = zip_longest(names, cells[: len(names)], header, fillvalue="")

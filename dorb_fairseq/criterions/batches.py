@@ -98,7 +98,7 @@ class BatchReader:
     def texts(self, tokens: Tensor, examples: Sequence[Example]) -> list[str]:
         """Outputs as plain text, each with any words that it copied from its example's source."""
         if not hasattr(self._task, "fill_slots"):
-            languages = [example.lang or self.lang for example in examples]
+            languages = (example.lang or self.lang for example in examples)  # only Moses asks
             return list(map(self._as_lines, self._read(tokens, languages)))
         rows = zip(self.pieces(tokens), examples, strict=True)
         return [self._as_lines(self.detokenize(self._fill_slots(*row))) for row in rows]

@@ -1,6 +1,6 @@
 """Reads rows of tokens as text, each in its own language."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from fairseq.data.encoders.moses_tokenizer import MosesTokenizer, MosesTokenizerConfig
@@ -20,10 +20,11 @@ class RowReader:
             self._read = detokenizer.for_tokens(pieces)
         self._by_language: dict[str, Callable[[Tensor], list[str]]] = {}
 
-    def __call__(self, tokens: Tensor, languages: Sequence[str]) -> list[str]:
+    def __call__(self, tokens: Tensor, languages: Iterable[str]) -> list[str]:
         """For `tokens` [P, T], and the language of each row."""
         if self._read:
             return self._read(tokens)
+        languages = list(languages)
         texts: dict[int, str] = {}
         for lang in set(languages):
             rows = [row for row, own in enumerate(languages) if own == lang]

@@ -17,13 +17,12 @@ _ANNOTATIONS = re.compile(r'\{.*"(images|annotations)"\s*:\s*\[', re.DOTALL)
 
 def is_coco(path: Path, side: Side) -> bool:
     """Captions beside a column of outputs are a table's references."""
-    if content_suffix(path) != ".json":
+    if side.columns or content_suffix(path) != ".json":
         return False
     start = read_start(path, side.layout.encoding)
     keys = set(re.findall(r'"(\w+)"\s*:', start))
     is_results = start.startswith("[") and {"image_id", "caption"} <= keys
-    is_results &= not side.columns and keys.isdisjoint(OUTPUT_NAMES)
-    return is_results or (not side.columns and bool(_ANNOTATIONS.match(start)))
+    return (is_results and keys.isdisjoint(OUTPUT_NAMES)) or bool(_ANNOTATIONS.match(start))
 
 
 def read_results(path: Path, encoding: str) -> dict[str, str]:

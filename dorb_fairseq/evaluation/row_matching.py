@@ -11,6 +11,7 @@ from dorb_fairseq.evaluation.generate_log import Outputs
 from dorb_fairseq.evaluation.other_inputs import check_inputs
 from dorb_fairseq.evaluation.table_texts import Side, first_text
 from dorb_fairseq.example import ALL_ROWS, Example
+from dorb_fairseq.prepared.vocabulary import tidy_spaces
 from dorb_fairseq.text.likeness import fold
 
 _FRAME_INDEX = ("column 1", "Unnamed: 0", "__index_level_0__")  # as a data frame saves its own
@@ -18,7 +19,7 @@ _FRAME_INDEX = ("column 1", "Unnamed: 0", "__index_level_0__")  # as a data fram
 
 def pooled(rows: Sequence[Example], side: Side) -> list[Example]:
     """The inputs, if rows that repeat a source are one input, or without sources an id."""
-    sources = [" ".join(row.source.split()) for row in rows]
+    sources = [tidy_spaces(row.source) for row in rows]
     keys = sources if all(sources) else _ids(rows, side.id_names) or range(len(rows))
     groups: dict[Hashable, list[Example]] = {}
     for key, row in zip(keys, rows, strict=True):
