@@ -19,7 +19,7 @@ from fairseq import options
 from fairseq.trainer import Trainer
 from fairseq_cli import preprocess, train
 
-from dorb_fairseq.criterions.patching import Method, around
+from dorb_fairseq.patching import Method, around
 
 TINY = (
     "--arch transformer --encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 32 "

@@ -47,7 +47,7 @@ def draw_rollouts(criterion: Any, model: Any, batch: dict[str, Any]) -> Rollouts
         criterion(model, batch)
     calls = [call.args[1] for call in spy.call_args_list]
     # We read the symbols that pad the dictionary's size as <unk>. fairseq would print their names.
-    dictionary = criterion.reader.dictionary
+    dictionary = criterion.codec.dictionary
     read_as = torch.tensor(
         [dictionary.unk() if "madeupword" in s else i for i, s in enumerate(dictionary.symbols)]
     )
@@ -57,7 +57,7 @@ def draw_rollouts(criterion: Any, model: Any, batch: dict[str, Any]) -> Rollouts
         for row, tokens in zip(outputs.inputs.tolist(), outputs.tokens, strict=True)
     ]
     distinct = {(row, *tokens.tolist()): (row, tokens) for row, tokens in rows}
-    return Rollouts(criterion.reader.examples(batch), calls, rows, list(distinct.values()))
+    return Rollouts(criterion.codec.examples(batch), calls, rows, list(distinct.values()))
 
 
 def time_ours(reader: Any, reward: Reward, batch: Rollouts) -> tuple[float, torch.Tensor]:
@@ -125,7 +125,7 @@ def main() -> None:
     # The length reward shares no cache with those that are timed.
     flags = Namespace(criterion="apdc", rewards="length", prior="none", rollouts=args.rollouts)
     criterion = task.build_criterion(flags)
-    training = list(criterion.reader.references("train"))
+    training = list(criterion.codec.references("train"))
     task.load_dataset("valid")
     task.load_dataset("train")
     inputs = spread_batches(task.dataset("train"), args.batch, 1)
@@ -135,7 +135,7 @@ def main() -> None:
     outputs = sum(len(batch.rows) for batch in batches[1:])
     repeats = 1 - sum(len(batch.distinct) for batch in batches[1:]) / outputs
     print(f"{outputs / args.batches:,.0f} outputs a batch, of which {repeats:.0%} repeat another")
-    results = [compare(name, criterion.reader, training, batches) for name in args.rewards]
+    results = [compare(name, criterion.codec, training, batches) for name in args.rewards]
     print(tabulate(results, "keys", floatfmt=[*[".1f"] * 6, ".0e"]))
 
 

@@ -1,17 +1,16 @@
 """Texts that tokenizers tend to change, and their way through a prepared folder."""
 
-from types import SimpleNamespace
 
 from fairseq import tasks
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
-from dorb_fairseq.criterions.batches import BatchReader
 from dorb_fairseq.example import Example
 from dorb_fairseq.prepared import read_manifest
 from dorb_fairseq.prepared.build import build_folder
 from dorb_fairseq.prepared.settings import Settings
 from dorb_fairseq.rewards.loading import load_reward
+from dorb_fairseq.tasks.codec import build_codec
 from tests import toy
 
 TEXTS = [
@@ -62,7 +61,7 @@ def read_back(folder):
     """The validation set's sources and targets, as rewards would get them from a model."""
     task = open_task(folder)
     batch = toy.validation_batch(task)
-    reader = BatchReader(SimpleNamespace(reward_lang="en"), task, None, None)
+    reader = build_codec(task, None, None, "en")
     order = batch["id"].argsort()
     examples = [batch["examples"][row] for row in order]
     sides = (batch["net_input"]["src_tokens"], batch["target"])

@@ -15,11 +15,11 @@ from fairseq.file_io import PathManager
 from fairseq.tasks import FairseqTask
 from fairseq.trainer import Trainer
 
-from dorb_fairseq.criterions.patching import around
 from dorb_fairseq.criterions.progress import Progress
 from dorb_fairseq.criterions.run import Run
 from dorb_fairseq.criterions.run_log import RunLog
 from dorb_fairseq.criterions.validation import ValidationSubset
+from dorb_fairseq.patching import around
 from dorb_fairseq.rewards.base import Reward
 from dorb_fairseq.rewards.function import FunctionReward
 

@@ -16,7 +16,7 @@ import torch
 from fairseq.trainer import Trainer
 from fairseq_cli import train
 
-from dorb_fairseq.criterions.patching import around
+from dorb_fairseq.patching import around
 from tests import conftest, toy  # noqa: F401 (conftest speeds up fairseq's configs)
 
 _FAST_PATH_COPIES = ("_weight", "_bias")  # parameters of fairseq's encoder that nothing reads

@@ -40,11 +40,11 @@ def _report(args: argparse.Namespace) -> None:
     if args.plot_format and not args.plots:
         raise DorbError("--plot-format has no effect without --plots DIR")
 
-    from dorb_fairseq.evaluation.report.alerts import find_alerts, pending_checks
-    from dorb_fairseq.evaluation.report.metrics import describe_metrics
-    from dorb_fairseq.evaluation.report.page import render_page
-    from dorb_fairseq.evaluation.report.run import load_runs
-    from dorb_fairseq.evaluation.report.writing import render_plots, write_report
+    from dorb_fairseq.report.alerts import find_alerts, pending_checks
+    from dorb_fairseq.report.metrics import describe_metrics
+    from dorb_fairseq.report.page import render_page
+    from dorb_fairseq.report.run import load_runs
+    from dorb_fairseq.report.writing import render_plots, write_report
 
     runs = load_runs(args.save_dirs)
     metrics = describe_metrics(runs)

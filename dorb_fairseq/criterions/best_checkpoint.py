@@ -19,7 +19,7 @@ from dorb_fairseq.criterions.stopwatch import Stopwatch
 from dorb_fairseq.criterions.validation import Measured, ValidationSubset
 from dorb_fairseq.decoding.beam import Beam
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.evaluation.verdict import Verdict, format_scores
+from dorb_fairseq.verdict import Verdict, format_scores
 
 logger = logging.getLogger(__name__)
 

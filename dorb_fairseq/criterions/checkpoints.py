@@ -16,9 +16,9 @@ from fairseq.file_io import PathManager
 from fairseq.trainer import Trainer
 
 from dorb_fairseq.criterions import alarm
-from dorb_fairseq.criterions.patching import Method, around
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import open_whole, writing
+from dorb_fairseq.patching import Method, around
 
 logger = logging.getLogger(__name__)
 

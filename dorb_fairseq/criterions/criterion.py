@@ -12,16 +12,17 @@ from omegaconf import OmegaConf
 from torch import Tensor
 
 from dorb_fairseq.criterions import alarm, config, meters, settings
-from dorb_fairseq.criterions.batches import Batch, BatchReader
 from dorb_fairseq.criterions.config import ScstConfig, check
 from dorb_fairseq.criterions.references import Sums, read_references
 from dorb_fairseq.criterions.reward_set import RewardSet
 from dorb_fairseq.criterions.run import Run
 from dorb_fairseq.criterions.update import Update
+from dorb_fairseq.decoding.policy import Sampler
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.rewards.spec import split_list
 from dorb_fairseq.schedules import Settings
 from dorb_fairseq.schedules.curriculum import Curriculum, load_schedule
+from dorb_fairseq.tasks.codec import Batch, build_codec
 
 logger = logging.getLogger(__name__)
 
@@ -43,14 +44,17 @@ class PolicyGradientCriterion(FairseqCriterion):
         check(cfg)
         self.cfg = cfg
         bpe, tokenizer = _other_flag(cfg, "bpe"), _other_flag(cfg, "tokenizer")
-        self.reader = BatchReader(cfg, task, bpe, tokenizer)
+        self.codec = build_codec(task, bpe, tokenizer, cfg.reward_lang)
+        self.sampler = Sampler(
+            self.codec, cfg.sample_max_len_a, cfg.sample_max_len_b, cfg.sampler == "auto"
+        )
         self.rewards = RewardSet(
-            cfg, self.reader, _other_flag(cfg, "dataset.train_subset", "train")
+            cfg, self.sampler, _other_flag(cfg, "dataset.train_subset", "train")
         )
         seed = _other_flag(cfg, "common.seed", 1)
         schedule = load_schedule(cfg.reward_schedule, _schedule_settings(cfg, self.rewards, seed))
         self.curriculum = Curriculum(schedule)
-        self.update = Update(cfg, self.reader)
+        self.update = Update(cfg, self.sampler)
         self.run: Run | None = None
         self.last_sums: Sums = {}  # whose form a process repeats when it has skipped its batches
 

@@ -10,8 +10,8 @@ from types import TracebackType
 
 from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
 
-from dorb_fairseq.criterions.patching import Method, around
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.patching import Method, around
 from dorb_fairseq.rewards import function
 
 # torch sends an error of a data loader, or of a GPU's own process, as the text of its traceback.

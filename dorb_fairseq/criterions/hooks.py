@@ -11,7 +11,7 @@ from fairseq.trainer import Trainer
 
 from dorb_fairseq.criterions import alarm, meters
 from dorb_fairseq.criterions.criterion import PolicyGradientCriterion, ours
-from dorb_fairseq.criterions.patching import Method, around
+from dorb_fairseq.patching import Method, around
 
 
 @around(Trainer, "train_step")

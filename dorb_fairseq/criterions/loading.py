@@ -11,8 +11,8 @@ from fairseq import checkpoint_utils
 from fairseq.trainer import Trainer
 from omegaconf.errors import OmegaConfBaseException
 
-from dorb_fairseq.criterions.patching import Method, around
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.patching import Method, around
 
 _OTHER_SIZE = re.compile(r"embed_tokens\.weight: .*?\[(\d+), (\d+)\].*?\[(\d+), \2\]")
 

@@ -6,8 +6,8 @@ from fairseq.trainer import Trainer
 
 from dorb_fairseq.criterions import alarm, ranks
 from dorb_fairseq.criterions.criterion import ours
-from dorb_fairseq.criterions.patching import Method, around
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.patching import Method, around
 
 _REDUCE_AFTER_BACKWARD = ("legacy_ddp", "no_c10d")
 

@@ -6,7 +6,7 @@ from typing import Any
 from fairseq import checkpoint_utils
 from fairseq.trainer import Trainer
 
-from dorb_fairseq.criterions.patching import Method, around, training_scripts
+from dorb_fairseq.patching import Method, around, training_scripts
 
 logger = logging.getLogger(__name__)
 

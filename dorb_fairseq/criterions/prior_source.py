@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dorb_fairseq.criterions.batches import BatchReader
 from dorb_fairseq.criterions.config import ScstConfig
+from dorb_fairseq.decoding.codec import TextCodec
 from dorb_fairseq.decoding.probes import decoder_embeddings
 from dorb_fairseq.objectives.prior import EmbeddingPrior
 
@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 
 class PriorSource:
-    def __init__(self, cfg: ScstConfig, reader: BatchReader) -> None:
+    def __init__(self, cfg: ScstConfig, reader: TextCodec) -> None:
         self._cfg, self._reader = cfg, reader
         self._embeddings: Tensor | None = None  # [V, D]
         self._prior: EmbeddingPrior | None = None

@@ -11,16 +11,16 @@ import msgspec
 import torch
 from omegaconf import OmegaConf
 
-from dorb_fairseq.criterions.batches import BatchReader
 from dorb_fairseq.criterions.credit import Credit
 from dorb_fairseq.criterions.run_log import set_aside
 from dorb_fairseq.criterions.update import Update
 from dorb_fairseq.criterions.validation import ValidationSubset
+from dorb_fairseq.decoding.codec import TextCodec
 from dorb_fairseq.decoding.modes import without_dropout
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.evaluation.report.records import PROGRESS_FILE, read_progress
-from dorb_fairseq.evaluation.verdict import Verdict
 from dorb_fairseq.files import write_whole
+from dorb_fairseq.records import PROGRESS_FILE, read_progress
+from dorb_fairseq.verdict import Verdict
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +34,8 @@ class Progress:
     ) -> None:
         criterion = trainer.get_criterion()
         self._model, self._showcase = trainer.get_model(), subset.showcase
-        self._reader: BatchReader = criterion.reader
+        self._reader: TextCodec = criterion.codec
+        self._sampler = criterion.sampler
         self._update: Update = criterion.update
         self._path = Path(trainer.cfg.checkpoint.save_dir) / PROGRESS_FILE
         self._updates_at_launch: int = trainer.get_num_updates()
@@ -110,7 +111,7 @@ class Progress:
     def _decode(self, samples: int) -> list[str]:
         with without_dropout(self._model):
             generator = torch.Generator().manual_seed(0)
-            policy = self._reader.policy(self._model, self._showcase, generator)
+            policy = self._sampler.policy(self._model, self._showcase, generator)
             outputs = policy.sample(samples, with_greedy=not samples)
         return self._reader.texts(outputs.tokens, self._reader.examples(self._showcase))
 

@@ -6,9 +6,9 @@ import torch
 from fairseq.criterions.label_smoothed_cross_entropy import label_smoothed_nll_loss
 from torch import Tensor
 
-from dorb_fairseq.criterions.batches import Batch
 from dorb_fairseq.criterions.config import ScstConfig
 from dorb_fairseq.decoding.scoring import next_token_scores
+from dorb_fairseq.tasks.codec import Batch
 
 Sums = dict[str, Any]  # numbers that add up across batches and processes
 

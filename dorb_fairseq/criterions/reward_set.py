@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from dorb_fairseq.criterions.batches import Batch, BatchReader
 from dorb_fairseq.criterions.config import ScstConfig
 from dorb_fairseq.decoding.beam import Beam
+from dorb_fairseq.decoding.codec import Batch
+from dorb_fairseq.decoding.policy import Sampler
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.rewards import Reward, load_reward, load_rewards
@@ -18,7 +19,8 @@ from dorb_fairseq.rewards.spec import split_list
 
 
 class RewardSet:
-    def __init__(self, cfg: ScstConfig, reader: BatchReader, train_split: str) -> None:
+    def __init__(self, cfg: ScstConfig, sampler: Sampler, train_split: str) -> None:
+        self._sampler, reader = sampler, sampler.codec
         self._reader = reader
         self.by_name: dict[str, Reward] = {
             r.name: r for r in load_rewards(cfg.rewards, reader.lang)
@@ -34,7 +36,7 @@ class RewardSet:
             if not self.metrics:
                 raise DorbError("--bandit-metrics names no metric")
         for reward in self.by_name.values():
-            for lang in reader.languages.targets:  # so that one it cannot score stops the run now
+            for lang in reader.target_langs:  # so that one it cannot score stops the run now
                 reward.in_language(lang)
             if reward.needs_references and not reader.has_references:
                 raise DorbError(
@@ -51,10 +53,10 @@ class RewardSet:
         cut [B, 2], then each reward's statistics [B, S]."""
         if beam:
             limits = (beam.max_len_a * batch["net_input"]["src_lengths"] + beam.max_len_b).long()
-            policy = self._reader.policy(model, batch, limits=limits)
+            policy = self._sampler.policy(model, batch, limits=limits)
             outputs = policy.beam_search(beam)
         else:
-            policy = self._reader.policy(model, batch)
+            policy = self._sampler.policy(model, batch)
             outputs = policy.greedy()
         texts = self._reader.texts(outputs.tokens, examples)
         sizes = torch.column_stack([policy.is_real(outputs).sum(1), policy.is_cut(outputs)])

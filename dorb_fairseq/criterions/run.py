@@ -16,12 +16,12 @@ from dorb_fairseq.criterions.update import Update
 from dorb_fairseq.criterions.validation import ValidationSubset
 from dorb_fairseq.decoding.probes import check_states
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.evaluation.report.records import LOG_FILE
-from dorb_fairseq.evaluation.verdict import Verdict, format_scores
 from dorb_fairseq.evaluation.writing import check_writing
+from dorb_fairseq.records import LOG_FILE
 from dorb_fairseq.rewards import Reward
 from dorb_fairseq.rewards.composing import is_composed
 from dorb_fairseq.schedules.curriculum import Curriculum
+from dorb_fairseq.verdict import Verdict, format_scores
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class Run:
         self._subset = ValidationSubset(trainer, self._cfg.bandit_valid_size)
         examples = self._subset.examples()
         # A language that only training has would otherwise fail, or be misread, midway.
-        others = criterion.reader.in_other_languages(trainer.cfg.dataset.train_subset, examples)
+        others = criterion.codec.in_other_languages(trainer.cfg.dataset.train_subset, examples)
         check_writing(self._rewards, [*examples, *others], "--reward-lang", can_rename=True)
         if not all(is_composed(text) for example in examples for text in example.references):
             logger.info(

@@ -17,8 +17,8 @@ from filelock import FileLock, Timeout
 
 from dorb_fairseq.criterions import settings
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.evaluation.report.records import LOG_FILE
 from dorb_fairseq.files import remove_drafts, writing
+from dorb_fairseq.records import LOG_FILE
 
 _LOCK_FILE = ".training.lock"
 _RESETS = ("reset_optimizer", "reset_lr_scheduler", "reset_meters", "reset_dataloader")

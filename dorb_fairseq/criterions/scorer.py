@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dorb_fairseq.criterions.batches import BatchReader
 from dorb_fairseq.criterions.config import ScstConfig
 from dorb_fairseq.criterions.stopwatch import Stopwatch
+from dorb_fairseq.decoding.codec import TextCodec
 from dorb_fairseq.decoding.policy import Outputs
 from dorb_fairseq.example import Example
 from dorb_fairseq.rewards import Reward
@@ -18,7 +18,7 @@ from dorb_fairseq.rewards.words import Spans, number_words
 
 @dataclass
 class Scorer:
-    reader: BatchReader
+    reader: TextCodec
     examples: Sequence[Example]  # the batch's B
     rewards: Mapping[Reward, float]  # and their weights
     cfg: ScstConfig

@@ -12,7 +12,7 @@ import torch
 from dorb_fairseq.criterions.reward_set import RewardSet
 from dorb_fairseq.criterions.validation import Measured
 from dorb_fairseq.evaluation.significance import paired_interval
-from dorb_fairseq.evaluation.verdict import Candidate
+from dorb_fairseq.verdict import Candidate
 
 # In units of a reward's spread. A reward that falls further is not made up for by the others.
 _LARGEST_LOSS = 0.2

@@ -22,12 +22,12 @@ from torch import nn
 from dorb_fairseq.criterions import alarm, ranks, save_dir, settings
 from dorb_fairseq.criterions.best_checkpoint import BestCheckpoint, Weights, copy_weights
 from dorb_fairseq.criterions.criterion import ours
-from dorb_fairseq.criterions.patching import Method, around, training_scripts, wrap
 from dorb_fairseq.criterions.run import Run
 from dorb_fairseq.criterions.run_log import set_aside
 from dorb_fairseq.criterions.signals import StopRequest
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.evaluation.verdict import Verdict
+from dorb_fairseq.patching import Method, around, training_scripts, wrap
+from dorb_fairseq.verdict import Verdict
 
 logger = logging.getLogger(__name__)
 

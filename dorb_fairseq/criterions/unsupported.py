@@ -6,8 +6,8 @@ from fairseq.distributed import utils as distributed_utils
 from omegaconf import OmegaConf
 
 from dorb_fairseq.criterions import settings
-from dorb_fairseq.criterions.patching import Method, around
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.patching import Method, around
 
 _SPLITS_MODEL = "sampling needs the whole model in each process"
 _LETS_MODELS_DRIFT = "each process has other weights, so no score would be the saved model's"

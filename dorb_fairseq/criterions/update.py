@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 
 from dorb_fairseq.criterions.anchors import Anchors
-from dorb_fairseq.criterions.batches import Batch, BatchReader
 from dorb_fairseq.criterions.config import ScstConfig, needs_embeddings, sample_count
 from dorb_fairseq.criterions.credit import Credit, Explorer
 from dorb_fairseq.criterions.prior_source import PriorSource
@@ -22,8 +21,9 @@ from dorb_fairseq.criterions.references import Sums, prefix_lengths, read_refere
 from dorb_fairseq.criterions.scorer import Scorer
 from dorb_fairseq.criterions.starting_model import StartingModel
 from dorb_fairseq.criterions.stopwatch import Stopwatch
+from dorb_fairseq.decoding.codec import Batch
 from dorb_fairseq.decoding.modes import recomputes_activations, without_dropout
-from dorb_fairseq.decoding.policy import Policy
+from dorb_fairseq.decoding.policy import Policy, Sampler
 from dorb_fairseq.objectives.advantages import policy_gradient_loss
 from dorb_fairseq.objectives.divergence import output_divergence
 from dorb_fairseq.objectives.prior import adaptive_weights
@@ -31,7 +31,8 @@ from dorb_fairseq.rewards import Reward
 
 
 class Update:
-    def __init__(self, cfg: ScstConfig, reader: BatchReader) -> None:
+    def __init__(self, cfg: ScstConfig, sampler: Sampler) -> None:
+        self._sampler, reader = sampler, sampler.codec
         self._cfg, self._reader = cfg, reader
         self.prior = PriorSource(cfg, reader)
         self.start = StartingModel()
@@ -74,7 +75,7 @@ class Update:
         given = prefix_lengths(cfg, batch["target"], pad, updates)  # [B]
         with without_dropout(model):
             with self.stopwatch("sampling"):
-                policy = reader.policy(model, batch, generator, given, for_gradients=True)
+                policy = self._sampler.policy(model, batch, generator, given, for_gradients=True)
                 score = Scorer(reader, reader.examples(batch), rewards, cfg, self.stopwatch)
             credit, log_probs = self.explorer(model, policy, score)
         samples, chosen = credit.samples, policy.is_chosen(credit.samples)
@@ -85,7 +86,9 @@ class Update:
 
         if cfg.kl_weight:
             with self.start.in_place_of(model), without_dropout(model):
-                start = reader.policy(model, batch, given=given, for_gradients=True)  # same path
+                start = self._sampler.policy(
+                    model, batch, given=given, for_gradients=True
+                )  # same path
                 before = start.log_probs(samples)
             surrogate, divergence = output_divergence(log_probs, before, samples.tokens, chosen)
             loss = loss + cfg.kl_weight * surrogate / sample_count(cfg)

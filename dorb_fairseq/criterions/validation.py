@@ -13,9 +13,9 @@ import torch
 from fairseq import utils
 
 from dorb_fairseq.criterions import ranks
-from dorb_fairseq.criterions.batches import Batch, BatchReader
 from dorb_fairseq.criterions.reward_set import RewardSet
 from dorb_fairseq.decoding.beam import Beam
+from dorb_fairseq.decoding.codec import Batch, TextCodec
 from dorb_fairseq.decoding.modes import without_dropout
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.rewards import Example, Reward
@@ -53,7 +53,7 @@ class ValidationSubset:
         """At most `size` inputs, or all for 0. Without a `beam`, they are decoded greedily."""
         self._trainer, self._beam = trainer, beam
         criterion, flags = trainer.get_criterion(), trainer.cfg.dataset
-        reader: BatchReader = criterion.reader
+        reader: TextCodec = criterion.codec
         self._rewards: RewardSet = criterion.rewards
         self.split = "valid" if flags.combine_valid_subsets else flags.valid_subset.split(",")[0]
         dataset, subset = _choose_subset(trainer, self.split, size)

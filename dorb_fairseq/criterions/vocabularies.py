@@ -16,8 +16,8 @@ from fairseq.tasks import FairseqTask
 from fairseq.tasks.multilingual_translation import MultilingualTranslationTask
 from fairseq.trainer import Trainer
 
-from dorb_fairseq.criterions.patching import Method, around
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.patching import Method, around
 from dorb_fairseq.tasks.base import PreparedTask
 
 KEY = "dorb_vocabularies"  # in the task's state, which fairseq hands over before building a model

@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 from dorb_fairseq.decoding.generic import GenericStepper
-from dorb_fairseq.decoding.layout import Layout
-from dorb_fairseq.decoding.transformer import is_plain_transformer, transformer_layout
+from dorb_fairseq.decoding.transformer.layout import Layout
+from dorb_fairseq.decoding.transformer.stock import is_plain_transformer, transformer_layout
 from dorb_fairseq.decoding.tree import Stepper
 
 

@@ -1,6 +1,7 @@
 """A model's distribution over outputs for one batch."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,13 +10,14 @@ from torch import Tensor
 
 from dorb_fairseq.decoding.beam import Beam, search
 from dorb_fairseq.decoding.budget import RolloutBudget, is_out_of_memory
+from dorb_fairseq.decoding.codec import Batch, TextCodec
 from dorb_fairseq.decoding.kernels import GREEDY
 from dorb_fairseq.decoding.modes import recomputes_activations
-from dorb_fairseq.decoding.packed import packed_scores
 from dorb_fairseq.decoding.paths import layout_maker, other_stepper
 from dorb_fairseq.decoding.rules import OutputRules
 from dorb_fairseq.decoding.scoring import as_forward_pass, next_token_scores
-from dorb_fairseq.decoding.stepper import TransformerStepper
+from dorb_fairseq.decoding.transformer.packed import packed_scores
+from dorb_fairseq.decoding.transformer.stepper import TransformerStepper
 from dorb_fairseq.decoding.tree import Stepper, decode
 
 _GPU_STRETCH = 8  # tokens between two waits of the host
@@ -159,3 +161,32 @@ class Policy:
         with torch.inference_mode():
             tokens = decode(self._stepper, self.rules, inputs, given, noise, stretch)
         return Outputs(inputs, tokens.clone())  # which autograd may then keep
+
+
+@dataclass
+class Sampler:
+    """Makes the policies of one task's batches."""
+
+    codec: TextCodec
+    max_len_a: float
+    max_len_b: int
+    tuned: bool = True
+
+    def policy(
+        self,
+        model: Any,
+        batch: Batch,
+        generator: torch.Generator | None = None,
+        given: Tensor | int = 0,
+        for_gradients: bool = False,
+        limits: Tensor | None = None,
+    ) -> Policy:
+        """Outputs open with the first `given` [B] tokens of their references.
+
+        `limits` [B] replaces the usual length limits.
+        """
+        if limits is None:
+            limits = self.codec.length_limits(batch, self.max_len_a, self.max_len_b)
+        limits = limits.clamp(max=int(model.max_decoder_positions()) - 1)
+        rules = self.codec.rules(batch, limits, given)
+        return Policy(model, batch["net_input"], rules, generator, self.tuned, for_gradients)

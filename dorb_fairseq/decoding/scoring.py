@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dorb_fairseq.decoding.transformer import is_plain_transformer
+from dorb_fairseq.decoding.transformer.stock import is_plain_transformer
 
 
 def next_token_scores(model: Any, net_input: Mapping[str, Any], wanted: Tensor) -> Tensor:

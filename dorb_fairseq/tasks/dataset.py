@@ -6,10 +6,10 @@ from typing import Any
 
 from fairseq.data import BaseWrapperDataset, FairseqDataset
 
+from dorb_fairseq.decoding.codec import Batch
 from dorb_fairseq.example import Example
 from dorb_fairseq.prepared.examples import ItemExamples
 
-Batch = dict[str, Any]
 MoreInputs = Callable[[Batch], dict[str, Any]]  # what a model reads beside the tokens
 
 

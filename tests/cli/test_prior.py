@@ -50,7 +50,7 @@ def test_the_prior_is_the_one_that_training_uses(copy_data, fine_tune, vectors, 
     model, criterion, _ = toy.build(copy_data, f"{flags} {extra}")
     checkpoint = toy.parse(copy_data, flags).finetune_from_model
     model.load_state_dict(torch.load(checkpoint)["model"])
-    index = criterion.reader.dictionary.index
+    index = criterion.codec.dictionary.index
     expected = criterion.update.prior.get(model).probabilities(torch.tensor([index("dog")]))[0]
 
     source = f"--checkpoint {checkpoint}" if own else f"--data {copy_data} --embeddings {vectors}"

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import imread
 
 from dorb_fairseq.cli import main
-from tests.evaluation.report.simulated import save, simulate
+from tests.report.simulated import save, simulate
 
 DORB = Path(sys.executable).with_name("dorb")
 

@@ -10,9 +10,10 @@ from fairseq.utils import apply_to_sample
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from dorb_fairseq.cli import main
-from dorb_fairseq.decoding import kernels, stepper
+from dorb_fairseq.decoding import kernels
 from dorb_fairseq.decoding.budget import RolloutBudget
 from dorb_fairseq.decoding.policy import Policy
+from dorb_fairseq.decoding.transformer import stepper
 from dorb_fairseq.errors import DorbError
 from tests import toy
 from tests.stepping import gradients
@@ -64,7 +65,7 @@ def test_the_host_waits_only_between_stretches_of_tokens(copy_data, as_on_a_gpu,
     flags = f"{APDC} --sample-max-len-a 0 --sample-max-len-b 23"
     model, criterion, batch = toy.build(copy_data, flags)
     as_on_a_gpu()
-    policy = criterion.reader.policy(model.eval(), batch)
+    policy = criterion.sampler.policy(model.eval(), batch)
     extend, seen = policy._stepper.extend, []
     policy._stepper.extend = lambda *step: seen.append(waits.count) or extend(*step)
     to_list = torch.Tensor.tolist  # which reads a CPU's memory without any operation
@@ -116,7 +117,7 @@ def test_out_of_memory_halves_the_chunk_and_changes_nothing_else(copy_data, monk
     assert caplog.text.count("going on with") == warnings > 1  # the next update remembers
     assert 400 < built[1].update.explorer.budget.tokens <= 900
 
-    policy = built[1].reader.policy(built[0].eval(), built[2])
+    policy = built[1].sampler.policy(built[0].eval(), built[2])
     samples, room[0] = policy.sample(1), 1
     with pytest.raises(torch.OutOfMemoryError):  # not even one rollout fits
         list(policy.complete(samples, samples.inputs, 0 * samples.inputs, RolloutBudget(999)))
@@ -126,7 +127,7 @@ def test_the_cache_grows_with_the_outputs_and_not_with_their_limit(copy_data, mo
     model, criterion, batch = toy.build(copy_data, f"{APDC} --sample-max-len-b 1000")
 
     def sample():
-        policy = criterion.reader.policy(model.eval(), batch, torch.Generator().manual_seed(1))
+        policy = criterion.sampler.policy(model.eval(), batch, torch.Generator().manual_seed(1))
         return policy.sample(2).tokens
 
     with torch.no_grad():
@@ -148,13 +149,13 @@ def test_log_probabilities_stay_float32_and_near_the_exact_ones(copy_data, flags
     flags = f"{flags} --criterion apdc --rewards chrf --kl-weight 0.1 --rollout-stride 4"
     flags += " --prior-context sample"  # where barred tokens have no finite score
     model, criterion, batch = toy.build(copy_data, flags)
-    policy = criterion.reader.policy(model.eval(), batch)
+    policy = criterion.sampler.policy(model.eval(), batch)
     samples = policy.sample(1)
     exact = policy.log_probs(samples)
     if precision != "autocast":
         model.to(getattr(torch, precision))
     with torch.autocast("cpu", torch.float16, enabled=precision == "autocast"):
-        found = criterion.reader.policy(model, batch, for_gradients=True).log_probs(samples)
+        found = criterion.sampler.policy(model, batch, for_gradients=True).log_probs(samples)
         loss = criterion(model.train(), batch)[0]
     assert loss.isfinite()
     assert found.dtype == loss.dtype == torch.float32

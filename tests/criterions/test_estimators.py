@@ -54,7 +54,7 @@ def enumerate_outputs(model, criterion, batch, row):
     assert probabilities.sum().item() == pytest.approx(1)
 
     dictionary = criterion.task.target_dictionary
-    example = criterion.reader.examples(batch)[row]
+    example = criterion.codec.examples(batch)[row]
     rewards = toy_rewards.uneven([dictionary.string(o) for o in outputs], [example] * len(outputs))
     return outputs, probabilities, torch.tensor(rewards).double()
 
@@ -144,13 +144,13 @@ def test_q_is_the_exact_value_of_each_prefix(data):
         data, f"{FLAGS} {toy.TRANSFORMER} --advantage rollout --rollouts 20000"
     )
     samples = Outputs(torch.arange(2), torch.tensor([[4, 5, 5, EOS], [5, EOS, PAD, PAD]]))
-    examples = criterion.reader.examples(batch)
+    examples = criterion.codec.examples(batch)
 
     def score(outputs):
         own = [examples[row] for row in outputs.inputs.tolist()]
-        return torch.tensor(toy_rewards.uneven(criterion.reader.texts(outputs.tokens, own), own))
+        return torch.tensor(toy_rewards.uneven(criterion.codec.texts(outputs.tokens, own), own))
 
-    policy = criterion.reader.policy(model.eval(), batch)
+    policy = criterion.sampler.policy(model.eval(), batch)
     values_for = criterion.update.explorer.start_rollouts(policy, samples, in_turn(score))
     values = values_for(score(samples))
 

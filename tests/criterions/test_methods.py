@@ -62,7 +62,7 @@ def test_shaping_pays_the_gains_in_add_one_bleu_to_the_end(
     reference = " ".join([*pieces.split()[:4], *pieces.split()[:3]])  # the cat sat the cat
     data = toy.binarize(tmp_path, {"train": [(pieces, pieces)], "valid": [(pieces, reference)]})
     model, criterion, batch = toy.build(data, f"{T} --criterion rl4nmt")
-    tokens = criterion.reader.dictionary.encode_line(pieces).long()[None]
+    tokens = criterion.codec.dictionary.encode_line(pieces).long()[None]
     monkeypatch.setattr(Policy, "sample", lambda *_, **__: Outputs(torch.tensor([0]), tokens))
     loss, _, sums = criterion(model, batch)
 
@@ -96,7 +96,7 @@ def test_a_scaled_reference_changes_only_the_brevity_penalty_of_training(
     output, reference = "the cat sat on it", "the cat sat on"
     data = toy.binarize(tmp_path, {"train": [(output, output)], "valid": [(output, reference)]})
     model, criterion, batch = toy.build(data, f"{T} --criterion scst --advantage shaped {flags}")
-    tokens = criterion.reader.dictionary.encode_line(output).long()[None]
+    tokens = criterion.codec.dictionary.encode_line(output).long()[None]
     monkeypatch.setattr(Policy, "sample", lambda *_, **__: Outputs(torch.tensor([0]), tokens))
     assert criterion(model, batch)[2]["sample_reward"] == pytest.approx(expected)
 
@@ -171,7 +171,7 @@ def test_the_baseline_learns_each_reward_from_finished_updates_only():
 )
 def test_recorded_states_are_what_the_output_layer_reads(copy_data, arch):
     model, criterion, batch = toy.build(copy_data, f"{arch} --criterion mixer")
-    policy = criterion.reader.policy(model.eval(), batch)
+    policy = criterion.sampler.policy(model.eval(), batch)
     samples = policy.sample(1)
     with recording_states(model, policy.is_chosen(samples)) as recorded:
         log_probs = policy.log_probs(samples)
@@ -201,7 +201,7 @@ def test_transport_is_the_exact_distance_from_expected_embeddings(
     model, criterion, batch = toy.build(copy_data, f"{T} {flags} --mixer-step {prefix}")
     loss, _, sums = criterion(model, batch)
 
-    dictionary, samples = criterion.reader.dictionary, credits[0].samples
+    dictionary, samples = criterion.codec.dictionary, credits[0].samples
     vectors = torch.zeros(len(dictionary), 3)
     vectors[[dictionary.index(w) for w in toy.WORDS[:7]]] = table / table.norm(dim=1, keepdim=True)
     expectations = sample_log_probs(model, batch, samples).exp().detach() @ vectors

@@ -9,13 +9,13 @@ from fairseq.data.encoders.sentencepiece_bpe import SentencepieceBPE
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dorb_fairseq.criterions.batches import BatchReader
 from dorb_fairseq.criterions.config import ScstConfig
 from dorb_fairseq.criterions.scorer import Scorer
 from dorb_fairseq.criterions.stopwatch import Stopwatch
 from dorb_fairseq.decoding.policy import Outputs
 from dorb_fairseq.rewards import Example
 from dorb_fairseq.rewards.function import FunctionReward
+from dorb_fairseq.tasks.codec import build_codec
 
 WORDS = ["a", "é", "中", "😀", "\ud800", "\xa0", "b c", "\n", ".", "<0xC3>", "<0xA4>", "<0x20>"]
 SENTENCEPIECE = [*WORDS, "▁", "▁a", "▁▁b▁"]
@@ -37,7 +37,7 @@ def reader_of(symbols, bpe=None, tokenizer=None, **hooks):
         build_tokenizer=lambda _: tokenizer,
         **hooks,
     )
-    return BatchReader(SimpleNamespace(reward_lang="en"), task, None, None)
+    return build_codec(task, None, None, "en")
 
 
 SETUPS = {

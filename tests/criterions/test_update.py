@@ -58,10 +58,10 @@ def test_the_adaptive_prior_follows_its_formula(copy_data, context):
     model, criterion, batch = toy.build(
         copy_data, f"{T} --criterion scst {flags} --prior-context {context}"
     )
-    rouge, reader = criterion.rewards.by_name["rouge_1"], criterion.reader
+    rouge, reader = criterion.rewards.by_name["rouge_1"], criterion.codec
     _, sums = criterion.update(model, batch, {rouge: 1.0}, torch.Generator().manual_seed(3))
 
-    policy = reader.policy(model, batch, torch.Generator().manual_seed(3))
+    policy = criterion.sampler.policy(model, batch, torch.Generator().manual_seed(3))
     outputs = policy.sample(2, with_greedy=True)
     examples = [reader.examples(batch)[row] for row in outputs.inputs]
     rewards = rouge(reader.texts(outputs.tokens, examples), examples)

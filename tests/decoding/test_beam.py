@@ -16,7 +16,7 @@ def ours_and_fairseqs(model, criterion, batch, flags):
     ]
     limits = torch.full((len(expected),), flags.max_len_b)
     with torch.no_grad():
-        tokens = criterion.reader.policy(model, batch, limits=limits).beam_search(flags).tokens
+        tokens = criterion.sampler.policy(model, batch, limits=limits).beam_search(flags).tokens
     return [row[row != task.target_dictionary.pad()].tolist() for row in tokens], expected
 
 
@@ -66,5 +66,5 @@ def test_a_diverged_model_writes_nothing(copy_data):
     model, criterion, batch = toy.build(copy_data, f"{toy.TRANSFORMER} --criterion scst")
     with torch.no_grad():
         model.decoder.output_projection.weight.fill_(torch.nan)
-        tokens = criterion.reader.policy(model.eval(), batch).beam_search(Beam()).tokens
+        tokens = criterion.sampler.policy(model.eval(), batch).beam_search(Beam()).tokens
     assert tokens.tolist() == [[criterion.task.target_dictionary.eos()]] * 12

@@ -5,7 +5,7 @@ from fairseq import checkpoint_utils
 from dorb_fairseq.decoding.budget import RolloutBudget
 from dorb_fairseq.decoding.generic import GenericStepper
 from dorb_fairseq.decoding.modes import without_dropout
-from dorb_fairseq.decoding.transformer import is_plain_transformer
+from dorb_fairseq.decoding.transformer.stock import is_plain_transformer
 from tests import toy
 from tests.stepping import drawn_log_probs, gradients
 
@@ -50,13 +50,13 @@ def test_outputs_are_drawn_from_the_models_own_distribution(copy_data, flags, is
             parameter += 0.1 * torch.randn_like(parameter)
 
     with without_dropout(model.eval() if "checkpoint" in flags else model):
-        policy = criterion.reader.policy(model, batch)
+        policy = criterion.sampler.policy(model, batch)
         samples = policy.sample(2)
         own = policy.log_probs(samples)
         with torch.no_grad():
             drawn = drawn_log_probs(policy, samples)
 
-        packed = criterion.reader.policy(model, batch, for_gradients=True).log_probs(samples)
+        packed = criterion.sampler.policy(model, batch, for_gradients=True).log_probs(samples)
 
     torch.testing.assert_close(drawn[policy.is_chosen(samples)], own, rtol=0, atol=2e-5)
     torch.testing.assert_close(packed, own, rtol=0, atol=2e-5)
@@ -67,11 +67,11 @@ def test_outputs_are_drawn_from_the_models_own_distribution(copy_data, flags, is
 
 def test_a_decoders_own_stepper_asks_nothing_more_of_its_model(copy_data):
     model, criterion, batch = toy.build(copy_data, f"{toy.LSTM} --criterion scst")
-    generic = criterion.reader.policy(model.eval(), batch)
+    generic = criterion.sampler.policy(model.eval(), batch)
     samples = generic.sample(1)
     expected = generic.log_probs(samples)
     model.decoder.stepper = lambda encoded: GenericStepper(model, encoded)
-    assert criterion.reader.policy(model, batch).log_probs(samples).equal(expected)
+    assert criterion.sampler.policy(model, batch).log_probs(samples).equal(expected)
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_greedy_outputs_equal_those_of_fairseq_generate(
 def test_rollouts_keep_their_prefix_and_do_not_depend_on_the_budget(copy_data):
     model, criterion, batch = toy.build(copy_data, f"{T} --criterion apdc")
     generator = torch.Generator()
-    policy = criterion.reader.policy(model.eval(), batch, generator)
+    policy = criterion.sampler.policy(model.eval(), batch, generator)
     samples = policy.sample(1)
     rows, kept = policy.is_real(samples).nonzero().T
 
@@ -121,7 +121,7 @@ def test_rollouts_keep_their_prefix_and_do_not_depend_on_the_budget(copy_data):
 def test_outputs_stop_at_the_decoders_last_position(copy_data):
     flags = f"{T} --decoder-learned-pos --max-target-positions 7 --criterion scst"
     model, criterion, batch = toy.build(copy_data, flags)
-    policy = criterion.reader.policy(model.eval(), batch)
+    policy = criterion.sampler.policy(model.eval(), batch)
     samples = policy.sample(4)
     assert samples.tokens.size(1) == 7
     assert policy.log_probs(samples)[:, -1].isfinite().all()

@@ -27,7 +27,7 @@ def test_outputs_are_drawn_from_the_models_own_distribution(system, name, sample
         for parameter in model.parameters():
             parameter += 0.1 * torch.randn_like(parameter)
     with without_dropout(model), torch.no_grad():
-        policy = criterion.reader.policy(model, batch)
+        policy = criterion.sampler.policy(model, batch)
         samples = policy.sample(3)
         drawn = drawn_log_probs(policy, samples)[policy.is_chosen(samples)]
         torch.testing.assert_close(drawn, policy.log_probs(samples), rtol=0, atol=2e-5)
@@ -71,8 +71,8 @@ def test_every_criterion_reaches_every_weight(system, name, flags):
 def test_rewards_read_the_copied_words(system, name):
     _, _, criterion, batch = system(name).build("--criterion scst")
     examples = batch["examples"]
-    assert criterion.reader.texts(batch["target"], examples) == [e.references[0] for e in examples]
-    assert all("<slot-" in pieces for pieces in criterion.reader.pieces(batch["target"]))
+    assert criterion.codec.texts(batch["target"], examples) == [e.references[0] for e in examples]
+    assert all("<slot-" in pieces for pieces in criterion.codec.pieces(batch["target"]))
 
 
 @pytest.mark.parametrize("is_stock", [False, True])

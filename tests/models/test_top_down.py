@@ -94,7 +94,7 @@ def test_outputs_are_drawn_from_the_full_forward_pass(build, sampler):
         f"--criterion scst --sampler {sampler} --max-output-length 6"
     )
     with without_dropout(model), torch.no_grad():
-        policy = criterion.reader.policy(model, batch)
+        policy = criterion.sampler.policy(model, batch)
         samples = policy.sample(3)
         drawn = drawn_log_probs(policy, samples)[policy.is_chosen(samples)]
         torch.testing.assert_close(drawn, policy.log_probs(samples), rtol=0, atol=2e-5)

@@ -118,7 +118,7 @@ def test_a_family_is_prepared_trained_by_rl_and_exported(tmp_path, name):
     if "flan" in name:
         assert_scores_are_not_scaled(model, batch)
     references = [PAIRS[index][1] for index in batch["id"]]
-    assert criterion.reader.texts(batch["target"], batch["examples"]) == references
+    assert criterion.codec.texts(batch["target"], batch["examples"]) == references
 
     checkpoint = toy.train(data, tmp_path / "run", flags)
     moments = torch.load(checkpoint)["last_optimizer_state"]["state"]
@@ -134,7 +134,7 @@ def test_a_family_is_prepared_trained_by_rl_and_exported(tmp_path, name):
     (model,), _, _ = checkpoint_utils.load_model_ensemble_and_task([str(checkpoint)])
     own, _, inputs = assert_same_logits(model, batch, tmp_path / "exported")
     with torch.no_grad():
-        greedy = criterion.reader.policy(model, batch).greedy().tokens
+        greedy = criterion.sampler.policy(model, batch).greedy().tokens
     assert own.generate(**inputs, max_new_tokens=LIMIT + 1)[:, 1:].equal(greedy)
 
 

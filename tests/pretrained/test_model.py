@@ -56,7 +56,7 @@ def test_logits_and_greedy_outputs_equal_those_of_transformers(pretrained, kind)
     )
     expected = own.generate(inputs.input_ids, attention_mask=inputs.attention_mask)[:, 1:]
     assert len(expected.unique(dim=0)) > 1
-    assert criterion.reader.policy(model, batch).greedy().tokens.equal(expected)
+    assert criterion.sampler.policy(model, batch).greedy().tokens.equal(expected)
 
     task = criterion.task
     search = task.build_generator([model], GenerationFlags(beam=1, max_len_b=LIMIT))
@@ -91,10 +91,10 @@ def test_outputs_are_drawn_from_the_models_own_distribution(pretrained, kind, mo
         if "lora_B" in name:
             weight.data.normal_(std=0.2)
     with without_dropout(model):
-        policy = criterion.reader.policy(model, batch)
+        policy = criterion.sampler.policy(model, batch)
         samples = policy.sample(2)
         own = policy.log_probs(samples)
-        packed = criterion.reader.policy(model, batch, for_gradients=True).log_probs(samples)
+        packed = criterion.sampler.policy(model, batch, for_gradients=True).log_probs(samples)
         with torch.no_grad():
             drawn = drawn_log_probs(policy, samples)[policy.is_chosen(samples)]
 
@@ -112,7 +112,7 @@ def test_rollouts_encode_once_and_keep_their_cache_within_the_budget(pretrained)
     model, criterion, batch = toy.build(system.data, flags)
     passes = []
     model.network.encoder.register_forward_hook(lambda *_: passes.append(1))
-    policy = criterion.reader.policy(model.eval(), batch)
+    policy = criterion.sampler.policy(model.eval(), batch)
     samples = policy.sample(1)
     rows, kept = policy.is_real(samples).nonzero().T
     held = [

@@ -45,7 +45,7 @@ def test_shuffling_gives_every_input_another_image_of_its_split(data):
 def test_as_written_keeps_case_and_punctuation_for_the_model_and_the_rewards(tmp_path):
     data = captioned.make_folder(tmp_path, "--as-written", "--vocabulary", "words")
     _, _, criterion, batch = captioned.build(data, f"{TOP_DOWN} --criterion scst")
-    targets = criterion.reader.texts(batch["target"], batch["examples"])
+    targets = criterion.codec.texts(batch["target"], batch["examples"])
     assert targets == [example.references[0] for example in batch["examples"]]
     assert "A red dog." in targets
 

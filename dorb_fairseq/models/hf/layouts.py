@@ -5,8 +5,14 @@ from typing import Any
 
 from torch import Tensor
 
-from dorb_fairseq.decoding.layout import Attention, Layer, Layout, Transform, standard_layer
-from dorb_fairseq.decoding.linear import Linear
+from dorb_fairseq.decoding.transformer.layout import (
+    Attention,
+    Layer,
+    Layout,
+    Transform,
+    standard_layer,
+)
+from dorb_fairseq.decoding.transformer.linear import Linear
 
 # From the network, its encoded source [B, S, C], that's padding, and its output layer.
 LayoutMaker = Callable[[Any, Tensor, Tensor, Transform], Layout]

@@ -33,12 +33,12 @@ def write_corpus(folder, has_tags):
 def test_rewards_see_the_transcripts_and_limits_follow_them(tmp_path, has_tags):
     data = write_corpus(tmp_path, has_tags)
     model, criterion, batch = toy.build(data, f"{MODEL} --criterion scst --rewards cider")
-    reader, texts = criterion.reader, [text for text, _ in toy.copy_pairs(4, seed=4)]
+    reader, texts = criterion.codec, [text for text, _ in toy.copy_pairs(4, seed=4)]
     examples = reader.examples(batch)
     assert [(x.source, x.references) for x in examples] == [("", [texts[i]]) for i in batch["id"]]
     assert {example.lang for example in examples} == {"de" if has_tags else None}
 
-    policy = reader.policy(model.eval(), batch)
+    policy = criterion.sampler.policy(model.eval(), batch)
     assert policy.rules.forced.size(1) == int(1.5 * batch["target"].size(1) + 10) + 1
     samples = policy.sample(1)
     assert (policy.is_chosen(samples)[:, 0] != has_tags).all()

@@ -9,11 +9,11 @@ from typing import Any
 import jinja2
 
 from dorb_fairseq import __version__
-from dorb_fairseq.evaluation.report import charts, highlights
-from dorb_fairseq.evaluation.report.alerts import Alert, pending_checks
-from dorb_fairseq.evaluation.report.images import render
-from dorb_fairseq.evaluation.report.metrics import LENGTH, Metric
-from dorb_fairseq.evaluation.report.run import Run
+from dorb_fairseq.report import charts, highlights
+from dorb_fairseq.report.alerts import Alert, pending_checks
+from dorb_fairseq.report.images import render
+from dorb_fairseq.report.metrics import LENGTH, Metric
+from dorb_fairseq.report.run import Run
 
 
 def render_page(
@@ -35,7 +35,7 @@ def render_page(
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("dorb_fairseq.evaluation.report"),
+        loader=jinja2.PackageLoader("dorb_fairseq.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

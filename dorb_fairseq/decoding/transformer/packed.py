@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from dorb_fairseq.decoding.grid import Grid
-from dorb_fairseq.decoding.layout import Attention, Layout
+from dorb_fairseq.decoding.transformer.layout import Attention, Layout
 
 
 def packed_scores(

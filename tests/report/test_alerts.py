@@ -1,8 +1,8 @@
 import pytest
 
-from dorb_fairseq.evaluation.report.alerts import find_alerts
-from dorb_fairseq.evaluation.report.metrics import describe_metrics
-from tests.evaluation.report.simulated import as_run, simulate
+from dorb_fairseq.report.alerts import find_alerts
+from dorb_fairseq.report.metrics import describe_metrics
+from tests.report.simulated import as_run, simulate
 
 SEEDS = range(20)
 BLEU_HELPS = {"bleu": {"bleu": 0.005, "chrf": 0.005}}

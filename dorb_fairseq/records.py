@@ -8,8 +8,8 @@ from typing import Annotated, Any, TypeVar
 from msgspec import Meta, Struct, ValidationError, convert
 
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.evaluation.verdict import Verdict
 from dorb_fairseq.files import open_bytes
+from dorb_fairseq.verdict import Verdict
 
 FORMAT_VERSION = 1
 LOG_FILE = "bandit.jsonl"
@@ -20,7 +20,7 @@ _Updates = Annotated[int, Meta(ge=0, le=2**53)]
 _Probabilities = Annotated[dict[str, Annotated[float, Meta(ge=0, le=1.001)]], Meta(min_length=1)]
 
 
-class Round(Struct, frozen=True):
+class RoundRecord(Struct, frozen=True):
     update: _Updates
     arm: str | None
     probabilities: _Probabilities
@@ -34,14 +34,14 @@ class Round(Struct, frozen=True):
     children: Any = None
 
 
-class Output(Struct, frozen=True):
+class OutputRecord(Struct, frozen=True):
     source: str
     references: list[str]
     before: str
     after: str
 
 
-class Credit(Struct, frozen=True):
+class CreditRecord(Struct, frozen=True):
     source: str
     reference: str
     reward: float
@@ -60,8 +60,8 @@ class Progress(Struct, frozen=True):
     update: _Updates = 0
     settings: dict[str, Any] = {}
     seconds: dict[str, Annotated[float, Meta(ge=0, le=1e12)]] = {}
-    outputs: list[Output] = []
-    credit: list[Credit] = []
+    outputs: list[OutputRecord] = []
+    credit: list[CreditRecord] = []
     verdict: Verdict | None = None
 
 
@@ -69,12 +69,12 @@ class _Versioned(Struct):
     format_version: int = FORMAT_VERSION
 
 
-def read_rounds(path: Path) -> list[Round]:
-    rounds: list[Round] = []
+def read_rounds(path: Path) -> list[RoundRecord]:
+    rounds: list[RoundRecord] = []
     for number, line in enumerate(_read(path).splitlines(keepends=True), 1):
         if not line.strip() or _is_half_written(line):
             continue
-        found = _parse(line.rstrip(), Round, path, number)
+        found = _parse(line.rstrip(), RoundRecord, path, number)
         if rounds and found.update <= rounds[-1].update:
             raise DorbError(
                 f"{path}, line {number} goes from update {rounds[-1].update} to {found.update}: "

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from dorb_fairseq.evaluation.report.metrics import Metric
-from dorb_fairseq.evaluation.report.series import Series
+from dorb_fairseq.report.metrics import Metric
+from dorb_fairseq.report.series import Series
 
 Choices = Sequence[tuple[int, str | None]]  # each round's last update, and what was chosen for it
 

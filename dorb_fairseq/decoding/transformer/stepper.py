@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dorb_fairseq.decoding.grid import Grid
 from dorb_fairseq.decoding.kernels import attend, can_compile
-from dorb_fairseq.decoding.layout import Layout
+from dorb_fairseq.decoding.transformer.layout import Layout
 
 _SHORT_SOURCE = 32  # tokens; the compiled kernel has less overhead than a batched product
 _FIRST_ROWS = 2**15  # more are added on demand, since most outputs end far short of their limit

@@ -7,10 +7,10 @@ from statistics import NormalDist, fmean
 
 import numpy as np
 
-from dorb_fairseq.evaluation.report.metrics import LENGTH, Metric
-from dorb_fairseq.evaluation.report.records import Round
-from dorb_fairseq.evaluation.report.run import Run
-from dorb_fairseq.evaluation.report.series import Series
+from dorb_fairseq.records import RoundRecord
+from dorb_fairseq.report.metrics import LENGTH, Metric
+from dorb_fairseq.report.run import Run
+from dorb_fairseq.report.series import Series
 
 _ROUNDS_FOR_SCORES = 8  # fewer tell too little about the noise
 _ROUNDS_FOR_LENGTH = 3
@@ -140,7 +140,7 @@ def _arms_differ(run: Run) -> bool:
     return bool(leads) and max(leads) > NormalDist().inv_cdf(1 - _CHANCE / len(leads))
 
 
-def _leads(rounds: Sequence[Round], arms: Sequence[str]) -> Iterator[float]:
+def _leads(rounds: Sequence[RoundRecord], arms: Sequence[str]) -> Iterator[float]:
     """For each arm, a z-score of how much better feedback was in the rounds that drew it.
 
     A draw is compared with its own probability, so a trend in the feedback favours no arm.

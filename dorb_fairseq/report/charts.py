@@ -7,9 +7,9 @@ from itertools import cycle
 
 from matplotlib.figure import Figure
 
-from dorb_fairseq.evaluation.report import drawing
-from dorb_fairseq.evaluation.report.metrics import DASHES, LENGTH, Metric
-from dorb_fairseq.evaluation.report.run import Run
+from dorb_fairseq.report import drawing
+from dorb_fairseq.report.metrics import DASHES, LENGTH, Metric
+from dorb_fairseq.report.run import Run
 
 # Paul Tol's muted colours: safe too, and not to be mistaken for those of the rewards.
 _RUN_COLOURS = ("#332288", "#999933", "#882255", "#44aa99", "#cc6677", "#117733", "#aa4499")

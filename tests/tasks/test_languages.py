@@ -57,7 +57,7 @@ def test_each_row_is_read_and_rewarded_in_its_language(data, tags):
     flags = f"{TASK} --lang-pairs en-de,en-zh,en-fr {tags} --rewards bleu,cider"
     _, criterion, valid = toy.build(data, flags)
     criterion.task.load_dataset("train")
-    train, reader = criterion.task.dataset("train"), criterion.reader
+    train, reader = criterion.task.dataset("train"), criterion.codec
     for batch in (valid, train.collater([train[index] for index in range(len(train))])):
         examples = reader.examples(batch)
         assert {e.references[0]: e.lang for e in examples} == LANGUAGE_OF
@@ -100,7 +100,7 @@ def test_a_run_validates_and_judges_each_row_in_its_language(data, tmp_path, mon
 
 def test_one_reward_lang_holds_for_every_row(data):
     _, criterion, batch = toy.build(data, f"{TASK} --lang-pairs en-cn,en-zh --reward-lang yue")
-    assert {e.lang or criterion.reader.lang for e in criterion.reader.examples(batch)} == {"yue"}
+    assert {e.lang or criterion.codec.lang for e in criterion.codec.examples(batch)} == {"yue"}
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ def test_a_tables_column_gives_each_rows_language(tmp_path):
     assert main(f"prepare table {preparing}".split()) == 0
     flags = f"--task text_to_text {toy.TRANSFORMER} --criterion scst --rewards bleu_1,cider"
     _, criterion, batch = toy.build(tmp_path / "data", flags)
-    (example,) = [e for e in criterion.reader.examples(batch) if e.references == ["他今天很忙"]]
+    (example,) = [e for e in criterion.codec.examples(batch) if e.references == ["他今天很忙"]]
     assert criterion.rewards.by_name["bleu_1"](["她今天很忙"], [example]) == pytest.approx([4 / 5])
     assert criterion.rewards.by_name["cider"](["他今天很忙"], [example]) == pytest.approx([10])
 
@@ -149,5 +149,5 @@ def test_a_language_that_only_training_has_is_checked_at_the_start(tmp_path, nam
         toy.train(tmp_path / "data", tmp_path / "run", flags)
 
     _, criterion, _ = toy.build(tmp_path / "data", f"{flags} --reward-lang {advice}")
-    examples = criterion.reader.in_other_languages("train", [])
-    assert {e.references[0]: e.lang or criterion.reader.lang for e in examples} == LANGUAGE_OF
+    examples = criterion.codec.in_other_languages("train", [])
+    assert {e.references[0]: e.lang or criterion.codec.lang for e in examples} == LANGUAGE_OF

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import cycle
 from typing import Any
 
-from dorb_fairseq.evaluation.report.run import Run
+from dorb_fairseq.report.run import Run
 
 # Okabe and Ito's colours, which stay apart under each common colour blindness.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#f0e442")

@@ -33,7 +33,7 @@ def reader_and_batch(tmp_path, pieces, flags="", valid=None):
     pairs = [(line, line) for line in pieces]
     data = toy.binarize(tmp_path, {"train": pairs, "valid": valid or pairs})
     _, criterion, batch = toy.build(data, f"{toy.TRANSFORMER} -s en -t de --criterion scst {flags}")
-    return criterion.reader, batch
+    return criterion.codec, batch
 
 
 def assert_reads_real_text(tmp_path, pieces, flags=""):
@@ -156,7 +156,7 @@ def test_a_prepared_folders_vocabulary_is_never_second_guessed(tmp_path, vocabul
     assert main(f"prepare table {preparing}".split()) == 0
     flags = f"--task text_to_text {toy.TRANSFORMER} --criterion scst"
     _, criterion, batch = toy.build(tmp_path / "data", flags)
-    assert criterion.reader.texts(batch["target"], batch["examples"]) == [text]
+    assert criterion.codec.texts(batch["target"], batch["examples"]) == [text]
 
 
 @pytest.mark.parametrize(
@@ -196,8 +196,8 @@ def test_multilingual_outputs_open_with_their_language_tag(copy_data):
     task = "--task translation_multi_simple_epoch --lang-pairs en-de --decoder-langtok"
     flags = f"{toy.TRANSFORMER} {task} --criterion scst --rewards cider"
     model, criterion, batch = toy.build(copy_data, flags)
-    reader = criterion.reader
-    policy = reader.policy(model.eval(), batch)
+    reader = criterion.codec
+    policy = criterion.sampler.policy(model.eval(), batch)
     samples = policy.sample(1)
     assert (samples.tokens[:, 0] == reader.dictionary.index("__de__")).all()
     assert not policy.is_chosen(samples)[:, 0].any()
@@ -211,7 +211,7 @@ def test_cider_takes_its_weights_from_the_training_set(copy_data):
     )
     expected = load_reward("cider", "de")
     expected.fit([target] for _, target in toy.copy_pairs(88, seed=1))
-    example = criterion.reader.examples(batch)[0]
+    example = criterion.codec.examples(batch)[0]
     outputs = [example.references[0][4:]]
     assert criterion.rewards.by_name["cider"](outputs, [example]) == expected(outputs, [example])
     assert expected(outputs, [example])[0] > 0
@@ -223,4 +223,4 @@ def test_a_tasks_cap_on_outputs_replaces_the_sources_length(tmp_path, cap, limit
     data = toy.binarize(tmp_path, {"train": pairs, "valid": pairs})
     model, criterion, batch = toy.build(data, f"{toy.TRANSFORMER} --criterion scst")
     criterion.task.max_output_length = cap
-    assert criterion.reader.policy(model, batch).rules.forced.tolist() == [[1] * limit + [2]]
+    assert criterion.sampler.policy(model, batch).rules.forced.tolist() == [[1] * limit + [2]]

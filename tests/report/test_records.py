@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.evaluation.report.records import read_progress, read_rounds
-from dorb_fairseq.evaluation.report.run import load_runs
-from tests.evaluation.report.simulated import CREDIT, save, simulate
+from dorb_fairseq.records import read_progress, read_rounds
+from dorb_fairseq.report.run import load_runs
+from tests.report.simulated import CREDIT, save, simulate
 
 LINES = simulate(3, schedule="hm")
 LOG = "".join(json.dumps(line) + "\n" for line in LINES).encode()

@@ -10,7 +10,7 @@ import matplotlib.style
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 
-from dorb_fairseq.evaluation.report.charts import Chart
+from dorb_fairseq.report.charts import Chart
 
 logger = logging.getLogger(__name__)
 

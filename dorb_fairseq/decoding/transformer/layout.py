@@ -12,7 +12,7 @@ from torch import Tensor
 
 from dorb_fairseq.decoding.grid import Grid
 from dorb_fairseq.decoding.kernels import fused_attention
-from dorb_fairseq.decoding.linear import Linear
+from dorb_fairseq.decoding.transformer.linear import Linear
 
 Transform = Callable[[Tensor], Tensor]
 

@@ -8,15 +8,15 @@ from pathlib import Path
 
 from msgspec import ValidationError, convert
 
+from dorb_fairseq import records
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.evaluation.report import records
-from dorb_fairseq.evaluation.report.series import Series
+from dorb_fairseq.report.series import Series
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
     name: str
-    rounds: list[records.Round]
+    rounds: list[records.RoundRecord]
     progress: records.Progress = field(default_factory=records.Progress)
 
     @property

@@ -5,8 +5,8 @@ import random
 
 from msgspec import convert
 
-from dorb_fairseq.evaluation.report.records import Progress, Round
-from dorb_fairseq.evaluation.report.run import Run
+from dorb_fairseq.records import Progress, RoundRecord
+from dorb_fairseq.report.run import Run
 from dorb_fairseq.schedules import Settings
 from dorb_fairseq.schedules.curriculum import Curriculum, load_schedule
 
@@ -61,4 +61,4 @@ def save(folder, lines, **progress):
 
 
 def as_run(lines, name="run", **progress):
-    return Run(name, convert(lines, list[Round]), convert(progress, Progress))
+    return Run(name, convert(lines, list[RoundRecord]), convert(progress, Progress))

@@ -8,17 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dorb_fairseq.criterions import speech  # noqa: F401
-from dorb_fairseq.criterions.config import ScstConfig
-from dorb_fairseq.criterions.languages import Languages, Pair
-from dorb_fairseq.criterions.row_reader import RowReader
-from dorb_fairseq.decoding.policy import Policy
+from dorb_fairseq.decoding.codec import Batch, TextCodec
 from dorb_fairseq.decoding.rules import OutputRules
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import TARGET_LANG, Example
 from dorb_fairseq.prepared.examples import read_examples
-from dorb_fairseq.tasks.dataset import Batch
+from dorb_fairseq.tasks import speech  # noqa: F401
 from dorb_fairseq.tasks.detokenizer import UNKNOWN, build_detokenizer, printed_pieces
+from dorb_fairseq.tasks.languages import Languages, Pair
+from dorb_fairseq.tasks.row_reader import RowReader
 from dorb_fairseq.tasks.spelling import Spelling
 from dorb_fairseq.text.scripts import UNKNOWN_IN_REFERENCE
 
@@ -27,16 +25,24 @@ logger = logging.getLogger(__name__)
 _INPUTS_A_LANGUAGE = 200  # enough to tell its script
 
 
-class BatchReader:
-    def __init__(self, cfg: ScstConfig, task: Any, bpe_cfg: Any, tokenizer_cfg: Any) -> None:
-        self._cfg, self._task = cfg, task
+def build_codec(task: Any, bpe_cfg: Any, tokenizer_cfg: Any, reward_lang: str | None) -> TextCodec:
+    return TaskCodec(task, bpe_cfg, tokenizer_cfg, reward_lang)
+
+
+class TaskCodec:
+    def __init__(
+        self, task: Any, bpe_cfg: Any, tokenizer_cfg: Any, reward_lang: str | None
+    ) -> None:
+        self._task = task
         self.dictionary = task.target_dictionary
         self._task_flags = task.args if task.cfg is None else task.cfg  # older tasks have `args`
         if getattr(self._task_flags, "left_pad_target", False) in (True, "True"):
             logger.info("--left-pad-target is turned off: sampling pads targets on the right")
             self._task_flags.left_pad_target = False  # no data has been loaded yet
-        self.languages = Languages(task, self._task_flags, cfg.reward_lang)
+        self.languages = Languages(task, self._task_flags, reward_lang)
         self.lang = self.languages.usual.target
+        self.target_langs = self.languages.targets
+        self.unkpen: float = getattr(task, "unkpen", 0)
         self.has_references: bool = getattr(task, "has_references", True)
         self._bpe = task.build_bpe(bpe_cfg)
         self._tokenizer = task.build_tokenizer(tokenizer_cfg)
@@ -52,33 +58,18 @@ class BatchReader:
         self._fill_slots = getattr(task, "fill_slots", lambda pieces, example: pieces)
         self._as_lines = getattr(task, "as_lines", str)
 
-    def policy(
-        self,
-        model: Any,
-        batch: Batch,
-        generator: torch.Generator | None = None,
-        given: Tensor | int = 0,
-        for_gradients: bool = False,
-        limits: Tensor | None = None,
-    ) -> Policy:
-        """Outputs open with the first `given` [B] tokens of their references.
-
-        `limits` [B] replaces the length limits of training.
-        """
+    def rules(self, batch: Batch, limits: Tensor, given: Tensor | int = 0) -> OutputRules:
         net_input, references = batch["net_input"], batch.get("target")
         if references is None or "prev_output_tokens" not in net_input:
             raise DorbError("this criterion needs an autoregressive task with target sentences")
-        limits = self._length_limits(batch) if limits is None else limits
-        rules = OutputRules.from_references(
+        return OutputRules.from_references(
             start=net_input["prev_output_tokens"][:, 0],
             references=references,
-            limits=limits.clamp(max=int(model.max_decoder_positions()) - 1),
+            limits=limits,
             pad=self.dictionary.pad(),
             controls=self._controls.to(references.device),
             given=given,
         )
-        is_tuned = self._cfg.sampler == "auto"
-        return Policy(model, net_input, rules, generator, is_tuned, for_gradients)
 
     def examples(self, batch: Batch) -> Sequence[Example]:
         """Our own tasks supply raw text and every reference. Stock data is decoded."""
@@ -150,14 +141,14 @@ class BatchReader:
         examples = self.languages.relabel([example for own in found.values() for example in own])
         return [example for example in examples if example.lang not in seen]
 
-    def _length_limits(self, batch: Batch) -> Tensor:
+    def length_limits(self, batch: Batch, a: float, b: int) -> Tensor:
         """[B]. A task may set one limit, where a source's length tells nothing of the output's."""
         lengths = (batch["target"] != self.dictionary.pad()).sum(1)
         if limit := getattr(self._task, "max_output_length", None):
             return torch.full_like(lengths, limit)
         if not _is_speech(batch):
             lengths = lengths.maximum(batch["net_input"]["src_lengths"])
-        return (self._cfg.sample_max_len_a * lengths + self._cfg.sample_max_len_b).long()
+        return (a * lengths + b).long()
 
     def _decoded(self, sources: list[str], targets: Tensor, pairs: list[Pair]) -> list[Example]:
         languages = [pair.target for pair in pairs]

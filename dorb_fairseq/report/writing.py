@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dorb_fairseq.evaluation.report import charts
-from dorb_fairseq.evaluation.report.images import render
-from dorb_fairseq.evaluation.report.metrics import Metric
-from dorb_fairseq.evaluation.report.run import Run
 from dorb_fairseq.files import require_own, write_whole
+from dorb_fairseq.report import charts
+from dorb_fairseq.report.images import render
+from dorb_fairseq.report.metrics import Metric
+from dorb_fairseq.report.run import Run
 
 _PAGE_TITLE = " · dorb report</title>".encode()
 # Our plots are Matplotlib's and exactly 3.4 inches wide, and the PDFs have no date.

@@ -8,10 +8,10 @@ import subprocess
 import pytest
 from lxml import etree, html
 
-from dorb_fairseq.evaluation.report.alerts import find_alerts
-from dorb_fairseq.evaluation.report.metrics import describe_metrics
-from dorb_fairseq.evaluation.report.page import render_page
-from tests.evaluation.report.simulated import CREDIT, OUTPUT, as_run, simulate
+from dorb_fairseq.report.alerts import find_alerts
+from dorb_fairseq.report.metrics import describe_metrics
+from dorb_fairseq.report.page import render_page
+from tests.report.simulated import CREDIT, OUTPUT, as_run, simulate
 
 MARKUP = '<script>alert("两只狗")</script> &amp; {{ 1 }}'
 REWARD, NAME = r"<u>$\bad{$ 简洁", "_<u>$x^$"

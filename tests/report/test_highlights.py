@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dorb_fairseq.evaluation.report import highlights
+from dorb_fairseq.report import highlights
 
 
 @given(st.text(), st.text())

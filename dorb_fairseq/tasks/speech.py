@@ -5,7 +5,7 @@ from typing import Any
 
 from fairseq.tasks.speech_to_text import SpeechToTextTask
 
-from dorb_fairseq.criterions.patching import Method, around
+from dorb_fairseq.patching import Method, around
 
 logger = logging.getLogger(__name__)
 

@@ -3,9 +3,9 @@ import pytest
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
-from dorb_fairseq.evaluation.report import charts
-from dorb_fairseq.evaluation.report.metrics import describe_metrics
-from tests.evaluation.report.simulated import as_run, simulate
+from dorb_fairseq.report import charts
+from dorb_fairseq.report.metrics import describe_metrics
+from tests.report.simulated import as_run, simulate
 
 
 def drawn(make_charts, run):
