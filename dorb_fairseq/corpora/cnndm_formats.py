@@ -50,10 +50,11 @@ def read_table(path: Path, encoding: str, lang: str) -> Iterator[Story]:
             problem = f"{row.place} has no column 'article', only {list_columns(row)}"
             raise table_error(path, lang, problem)
         name, summary = find(row.cells, "id"), texts_of(row, "highlights")
+        is_list = isinstance(find(row.cells, "highlights"), list)
         yield Story(
             row.place if name is MISSING else f"{row.place} (id {name})",
             texts_of(row, "article"),
-            _split_summary(summary[0]) if len(summary) == 1 else summary,
+            summary if is_list else _split_summary(summary[0]),
         )
     if row is None:
         raise DorbError(f"{path} is empty")

@@ -49,6 +49,18 @@ def test_json_lines_give_what_a_story_gives(tmp_path):
     assert list(read_cnndm(write(tmp_path, {"a.jsonl": "\n\n".join(lines)}))) == [EXAMPLE] * 3
 
 
+@pytest.mark.parametrize(
+    ("highlights", "reference"),
+    [
+        ("It rains. We stay in.", "It rains.\nWe stay in."),
+        (["It rains. We stay in."], "It rains. We stay in."),
+    ],
+)
+def test_a_text_is_split_into_sentences_and_a_lists_item_is_not(tmp_path, highlights, reference):
+    paths = write(tmp_path, {"a.jsonl": json.dumps({"article": "A.", "highlights": highlights})})
+    assert list(read_cnndm(paths)) == [Example("A.", [reference])]
+
+
 def test_the_hubs_parquet_and_a_csv_give_what_a_story_gives(tmp_path):
     row = {"id": "f3", "article": STORY.partition("@")[0], "highlights": "NEW: A mill\nOld?"}
     parquet.write_table(pyarrow.Table.from_pylist([row]), tmp_path / "a.parquet")
