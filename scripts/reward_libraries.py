@@ -9,8 +9,8 @@ from rouge_score.rouge_scorer import RougeScorer
 from sacrebleu.metrics import BLEU
 
 from dorb_fairseq.example import Example
-from dorb_fairseq.rewards.ptb import caption_words
 from dorb_fairseq.rewards.rouge import any_words
+from dorb_fairseq.rewards.tokenizers.ptb import caption_words
 
 Pair = tuple[str, Sequence[str]]  # an output and its references
 Training = Sequence[Sequence[str]]  # the references of each input

@@ -1,6 +1,5 @@
 """Texts that tokenizers tend to change, and their way through a prepared folder."""
 
-
 from fairseq import tasks
 from hypothesis import strategies as st
 from omegaconf import OmegaConf

@@ -13,7 +13,7 @@ from dorb_fairseq.decoding.codec import TextCodec
 from dorb_fairseq.decoding.policy import Outputs
 from dorb_fairseq.example import Example
 from dorb_fairseq.rewards import Reward
-from dorb_fairseq.rewards.words import Spans, number_words
+from dorb_fairseq.rewards.kernels.words import Spans, number_words
 
 
 @dataclass

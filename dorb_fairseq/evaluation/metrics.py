@@ -20,7 +20,7 @@ from dorb_fairseq.rewards import Reward, load_reward
 from dorb_fairseq.rewards.base import MissingExtra, rows_by_language
 from dorb_fairseq.rewards.loading import BUILT_IN, describe_unknown
 from dorb_fairseq.rewards.spec import parse_spec, split_list
-from dorb_fairseq.rewards.tokenizer import sharing_tokens
+from dorb_fairseq.rewards.tokenizers.base import sharing_tokens
 from dorb_fairseq.text.languages import UNSPACED, Writing, language_of
 from dorb_fairseq.text.scripts import UNKNOWN_IN_REFERENCE
 

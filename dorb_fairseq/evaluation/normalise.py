@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from unidecode import unidecode
 
-from dorb_fairseq.rewards.ptb import caption_words, ptb_tokens
+from dorb_fairseq.rewards.tokenizers.ptb import caption_words, ptb_tokens
 
 _WEBNLG_TOKEN = re.compile(r"\w+|\S")
 _TOKENISED_END = re.compile(r" [^\w\s]+\s*$")

@@ -7,10 +7,10 @@ import numpy as np
 
 from dorb_fairseq.example import Example
 from dorb_fairseq.rewards.base import MeanReward, ratio
-from dorb_fairseq.rewards.batch import encode_batch
 from dorb_fairseq.rewards.bleu import Bleu
-from dorb_fairseq.rewards.lcs import lcs_lengths
-from dorb_fairseq.rewards.tokenizer import Tokenizer
+from dorb_fairseq.rewards.kernels.lcs import lcs_lengths
+from dorb_fairseq.rewards.kernels.texts import encode_texts
+from dorb_fairseq.rewards.tokenizers.base import Tokenizer
 
 
 class MultiBleu(Bleu):
@@ -58,8 +58,8 @@ class CocoRougeL(MeanReward):
         self._tokenizer = Tokenizer(lambda text: text.split(" "), needs_whole=lambda t: "\xa0" in t)
 
     def _score(self, hypotheses: Sequence[str], examples: Sequence[Example]) -> np.ndarray:
-        batch = encode_batch(hypotheses, examples, self._tokenizer)
-        common = lcs_lengths(batch)
-        precision = ratio(common.max(axis=1), batch.output_lengths())
-        recall = ratio(common, batch.reference_lengths()).max(axis=1)
+        encoded = encode_texts(hypotheses, examples, self._tokenizer)
+        common = lcs_lengths(encoded)
+        precision = ratio(common.max(axis=1), encoded.output_lengths())
+        recall = ratio(common, encoded.reference_lengths()).max(axis=1)
         return ratio((1 + self._BETA**2) * precision * recall, recall + self._BETA**2 * precision)

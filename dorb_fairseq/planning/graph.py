@@ -49,7 +49,7 @@ class Graph(NamedTuple):
 
 
 @dataclass
-class Batch:
+class GraphBatch:
     """Several graphs as one, with N nodes and T triples in all."""
 
     words: Tensor  # every node's known words, end to end
@@ -60,7 +60,7 @@ class Batch:
     slots: Tensor  # [graphs, most triples]: true where the graph has such a triple
 
     @classmethod
-    def of(cls, graphs: Sequence[Graph], vocabulary: Mapping[str, int]) -> "Batch":
+    def of(cls, graphs: Sequence[Graph], vocabulary: Mapping[str, int]) -> "GraphBatch":
         words: list[int] = []
         offsets: list[int] = []
         nodes: list[int] = []

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from dorb_fairseq.planning.graph import MARKS, Batch
+from dorb_fairseq.planning.graph import MARKS, GraphBatch
 
 WIDTH = 100
 LAYERS = 2
@@ -11,7 +11,7 @@ DROPOUT = 0.1
 # Training hides whole names, so that the graph's shape alone can order new ones.
 HIDDEN_NAMES = 0.2
 
-# The columns of `Batch.triples` that each kind of edge leads from and to.
+# The columns of `GraphBatch.triples` that each kind of edge leads from and to.
 RELATIONS = ((0, 1), (2, 1), (1, 0), (1, 2))
 
 
@@ -42,7 +42,7 @@ class PlanNetwork(nn.Module):
         self.layers = nn.ModuleList(RelationalLayer(WIDTH) for _ in range(LAYERS))
         self.query = nn.Linear(WIDTH, WIDTH)
 
-    def forward(self, batch: Batch, visited: Tensor, last: Tensor) -> Tensor:
+    def forward(self, batch: GraphBatch, visited: Tensor, last: Tensor) -> Tensor:
         """Scores shaped as `batch.slots`, minus infinity for padding and for visited triples."""
         names = self.embedding(batch.words, batch.word_offsets)  # [N, WIDTH]
         if self.training:

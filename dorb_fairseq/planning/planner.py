@@ -9,7 +9,7 @@ import torch
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import open_bytes, write_whole
-from dorb_fairseq.planning.graph import Batch, Graph, check_triples
+from dorb_fairseq.planning.graph import Graph, GraphBatch, check_triples
 from dorb_fairseq.planning.mentions import Triples
 from dorb_fairseq.planning.model import PlanNetwork
 
@@ -38,7 +38,7 @@ class Planner:
         pending.sort(key=lambda i: len(orders[i]))
         for start in range(0, len(pending), _BATCH_SIZE):
             chosen = pending[start : start + _BATCH_SIZE]
-            batch = Batch.of([Graph.of(triple_sets[i]) for i in chosen], self.vocabulary)
+            batch = GraphBatch.of([Graph.of(triple_sets[i]) for i in chosen], self.vocabulary)
             for i, picks in zip(chosen, _pick_greedily(network, batch), strict=True):
                 orders[i] = picks[: len(orders[i])]
         return orders
@@ -87,7 +87,7 @@ def _read(path: Path) -> dict:
 
 
 @torch.no_grad()
-def _pick_greedily(network: PlanNetwork, batch: Batch) -> list[list[int]]:
+def _pick_greedily(network: PlanNetwork, batch: GraphBatch) -> list[list[int]]:
     """Each graph's picks, followed by padding once its triples run out."""
     visited = last = torch.zeros_like(batch.slots)
     picks = []

@@ -12,7 +12,7 @@ from torch import Tensor
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.planning.accuracy import Case, order_accuracy
-from dorb_fairseq.planning.graph import Batch, Graph
+from dorb_fairseq.planning.graph import Graph, GraphBatch
 from dorb_fairseq.planning.mentions import stated_order
 from dorb_fairseq.planning.model import PlanNetwork
 from dorb_fairseq.planning.planner import Planner
@@ -99,7 +99,7 @@ def _run_epoch(
     total_loss = total_picks = 0.0
     for indices in torch.randperm(len(choices)).split(BATCH_SIZE):
         graphs, *columns = zip(*(choices[i] for i in indices.tolist()), strict=True)
-        batch = Batch.of(graphs, planner.vocabulary)
+        batch = GraphBatch.of(graphs, planner.vocabulary)
         visited, last, counts = (_table(column, batch.slots) for column in columns)
         log_probs = planner.network(batch, visited, last).log_softmax(1)
         loss = -(log_probs.masked_fill(counts == 0, 0.0) * counts).sum()

@@ -9,9 +9,9 @@ import regex
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.rewards.base import MissingExtra, Reward, ratio
-from dorb_fairseq.rewards.batch import encode_batch
-from dorb_fairseq.rewards.ngrams import count_matches, count_ngrams
-from dorb_fairseq.rewards.tokenizer import Tokenizer
+from dorb_fairseq.rewards.kernels.ngrams import count_matches, count_ngrams
+from dorb_fairseq.rewards.kernels.texts import encode_texts
+from dorb_fairseq.rewards.tokenizers.base import Tokenizer
 from dorb_fairseq.text.languages import SPACED, UNSPACED, Writing, unspaced_writing
 
 _TOKENIZERS = {Writing.CHINESE: "zh", Writing.JAPANESE: "ja-mecab", Writing.OTHER_UNSPACED: "char"}
@@ -48,15 +48,15 @@ class Bleu(Reward):
         return (self._add_one_scores if adds_one else self._sentence_scores)(statistics).tolist()
 
     def _measure(self, hypotheses: Sequence[str], examples: Sequence[Example]) -> np.ndarray:
-        batch = encode_batch(hypotheses, examples, self._tokenizer)
-        lengths = batch.output_lengths()
-        candidates = np.sort(batch.reference_lengths())  # Of two as close, the shorter counts.
+        encoded = encode_texts(hypotheses, examples, self._tokenizer)
+        lengths = encoded.output_lengths()
+        candidates = np.sort(encoded.reference_lengths())  # Of two as close, the shorter counts.
         closest = np.abs(candidates - lengths[:, None]).argmin(axis=1)
         return np.column_stack(
             [
                 lengths,
                 candidates[np.arange(len(lengths)), closest],
-                count_matches(batch, self._order, pooled=True)[:, 0],
+                count_matches(encoded, self._order, pooled=True)[:, 0],
                 count_ngrams(lengths, self._order),
             ]
         )

@@ -7,9 +7,9 @@ import numpy as np
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.rewards.base import Reward, ratio
-from dorb_fairseq.rewards.batch import encode_batch
-from dorb_fairseq.rewards.ngrams import count_matches, count_ngrams
-from dorb_fairseq.rewards.words import code_points
+from dorb_fairseq.rewards.kernels.ngrams import count_matches, count_ngrams
+from dorb_fairseq.rewards.kernels.texts import encode_texts
+from dorb_fairseq.rewards.kernels.words import code_points
 
 _ORDER = 6
 
@@ -27,11 +27,11 @@ class Chrf(Reward):
         self.settings = f"beta:{beta:g}|case:{'lc' if lowercase else 'mixed'}|nc:{_ORDER}|nw:0"
 
     def _measure(self, hypotheses: Sequence[str], examples: Sequence[Example]) -> np.ndarray:
-        batch = encode_batch(hypotheses, examples, self._encode_characters)
-        wanted = count_ngrams(batch.reference_lengths(), _ORDER)  # [N, R, order]
+        encoded = encode_texts(hypotheses, examples, self._encode_characters)
+        wanted = count_ngrams(encoded.reference_lengths(), _ORDER)  # [N, R, order]
         # An order that the reference is too short for does not count against the output.
-        written = count_ngrams(batch.output_lengths(), _ORDER)[:, None] * (wanted > 0)
-        statistics = np.concatenate([written, wanted, count_matches(batch, _ORDER)], axis=2)
+        written = count_ngrams(encoded.output_lengths(), _ORDER)[:, None] * (wanted > 0)
+        statistics = np.concatenate([written, wanted, count_matches(encoded, _ORDER)], axis=2)
         if statistics.shape[1] == 1:
             return statistics[:, 0]
         # Compared as percentages, so that rounding breaks ties as it does in sacreBLEU.

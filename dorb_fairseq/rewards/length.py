@@ -8,7 +8,7 @@ import regex
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.rewards.base import MeanReward
-from dorb_fairseq.rewards.batch import group_by_references
+from dorb_fairseq.rewards.kernels.texts import group_by_references
 from dorb_fairseq.text.scripts import IGNORED_IN_WORDS, UNSEGMENTED_CHARACTER, is_plain_latin
 
 _SPACED = rf"[\S--{UNSEGMENTED_CHARACTER}--\u200b]"

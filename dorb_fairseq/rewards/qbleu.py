@@ -11,7 +11,7 @@ import numpy as np
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.rewards.base import MeanReward
-from dorb_fairseq.rewards.ptb import ptb_tokens
+from dorb_fairseq.rewards.tokenizers.ptb import ptb_tokens
 from dorb_fairseq.text.languages import NOT_ENGLISH
 
 logger = logging.getLogger(__name__)

@@ -9,10 +9,10 @@ import regex
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.rewards.base import MeanReward, ratio
-from dorb_fairseq.rewards.batch import Batch, group_by_references
-from dorb_fairseq.rewards.lcs import lcs_lengths, union_lcs_lengths
-from dorb_fairseq.rewards.ngrams import count_matches
-from dorb_fairseq.rewards.tokenizer import Tokenizer
+from dorb_fairseq.rewards.kernels.lcs import lcs_lengths, union_lcs_lengths
+from dorb_fairseq.rewards.kernels.ngrams import count_matches
+from dorb_fairseq.rewards.kernels.texts import EncodedTexts, group_by_references
+from dorb_fairseq.rewards.tokenizers.base import Tokenizer
 from dorb_fairseq.text.scripts import IGNORED_IN_WORDS, UNSEGMENTED_CHARACTER
 from dorb_fairseq.text.sentences import break_sentences
 
@@ -70,7 +70,7 @@ class _Rouge(MeanReward):
 
     def _encode(
         self, hypotheses: Sequence[str], examples: Sequence[Example]
-    ) -> tuple[Batch, np.ndarray, np.ndarray]:
+    ) -> tuple[EncodedTexts, np.ndarray, np.ndarray]:
         """With where each line starts, and each text's first line. Every ROUGE can share this."""
         texts, groups, references = group_by_references(hypotheses, examples)
         lines, first_lines = texts, np.arange(len(texts) + 1)
@@ -78,7 +78,11 @@ class _Rouge(MeanReward):
             lines = "\n".join(texts).split("\n")
             first_lines = np.cumsum([0, *(text.count("\n") + 1 for text in texts)])
         tokens, line_starts = self._tokenizer(lines)
-        return Batch(tokens, line_starts[first_lines], groups, references), line_starts, first_lines
+        return (
+            EncodedTexts(tokens, line_starts[first_lines], groups, references),
+            line_starts,
+            first_lines,
+        )
 
 
 class RougeN(_Rouge):
@@ -89,16 +93,16 @@ class RougeN(_Rouge):
         self._order = order
 
     def _score(self, hypotheses: Sequence[str], examples: Sequence[Example]) -> np.ndarray:
-        batch, _, _ = self._encode(hypotheses, examples)
-        return _best_f1(count_matches(batch, self._order)[:, :, -1], batch, self._order)
+        encoded, _, _ = self._encode(hypotheses, examples)
+        return _best_f1(count_matches(encoded, self._order)[:, :, -1], encoded, self._order)
 
 
 class RougeL(_Rouge):
     """The longest common subsequence."""
 
     def _score(self, hypotheses: Sequence[str], examples: Sequence[Example]) -> np.ndarray:
-        batch, _, _ = self._encode(hypotheses, examples)
-        return _best_f1(lcs_lengths(batch), batch)
+        encoded, _, _ = self._encode(hypotheses, examples)
+        return _best_f1(lcs_lengths(encoded), encoded)
 
 
 class RougeLsum(_Rouge):
@@ -120,8 +124,8 @@ class RougeLsum(_Rouge):
     def _score(self, hypotheses: Sequence[str], examples: Sequence[Example]) -> np.ndarray:
         if self.splits_sentences:
             hypotheses, examples = self._in_sentences(hypotheses, examples)
-        batch, line_starts, first_lines = self._encode(hypotheses, examples)
-        return _best_f1(union_lcs_lengths(batch, line_starts, first_lines), batch)
+        encoded, line_starts, first_lines = self._encode(hypotheses, examples)
+        return _best_f1(union_lcs_lengths(encoded, line_starts, first_lines), encoded)
 
     def _in_sentences(
         self, hypotheses: Sequence[str], examples: Sequence[Example]
@@ -140,7 +144,7 @@ def _has_lines(text: str) -> bool:
     return "\n" in text.strip()
 
 
-def _best_f1(matches: np.ndarray, batch: Batch, order: int = 1) -> np.ndarray:
+def _best_f1(matches: np.ndarray, encoded: EncodedTexts, order: int = 1) -> np.ndarray:
     """[N, R] to [N]. F1 is twice the matches over the n-grams of both sides."""
-    ngrams = batch.output_lengths()[:, None] + batch.reference_lengths() - 2 * (order - 1)
+    ngrams = encoded.output_lengths()[:, None] + encoded.reference_lengths() - 2 * (order - 1)
     return ratio(2 * matches, np.maximum(ngrams, 0)).max(axis=1)

@@ -7,9 +7,9 @@ from sacrebleu.metrics import TER
 
 from dorb_fairseq.example import Example
 from dorb_fairseq.rewards.base import Reward, ratio
-from dorb_fairseq.rewards.batch import Batch, group_by_references
-from dorb_fairseq.rewards.edits import fewest_edits
-from dorb_fairseq.rewards.tokenizer import Tokenizer
+from dorb_fairseq.rewards.kernels.edits import fewest_edits
+from dorb_fairseq.rewards.kernels.texts import EncodedTexts, group_by_references
+from dorb_fairseq.rewards.tokenizers.base import Tokenizer
 from dorb_fairseq.text.languages import SPACED, UNSPACED, Writing, unspaced_writing
 
 
@@ -59,10 +59,10 @@ class Ter(Reward):
                 again += [i for i, (x, e) in pairs if x.strip() in map(str.strip, e.references)]
             for index in again:
                 texts[index] = self._tokenize(texts[index].rstrip())
-        batch = Batch(*self._tokenizer(texts), groups, references)
-        mean_lengths = np.diff(batch.starts[batch.references]) / np.diff(batch.references)
+        encoded = EncodedTexts(*self._tokenizer(texts), groups, references)
+        mean_lengths = np.diff(encoded.starts[encoded.references]) / np.diff(encoded.references)
         return np.column_stack(
-            [fewest_edits(batch), mean_lengths[batch.groups], batch.output_lengths()]
+            [fewest_edits(encoded), mean_lengths[encoded.groups], encoded.output_lengths()]
         )
 
     def _corpus_scores(self, statistics: np.ndarray) -> np.ndarray:

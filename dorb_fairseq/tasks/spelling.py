@@ -6,7 +6,7 @@ import numba
 import numpy as np
 from torch import Tensor
 
-from dorb_fairseq.rewards.words import code_points
+from dorb_fairseq.rewards.kernels.words import code_points
 
 
 class Spelling:

@@ -1,6 +1,6 @@
 import torch
 
-from dorb_fairseq.planning.graph import Batch, Graph
+from dorb_fairseq.planning.graph import Graph, GraphBatch
 from dorb_fairseq.planning.model import RelationalLayer
 
 CHAIN = [("Ada", "homeTown", "Oslo"), ("Oslo", "country", "Norway")]
@@ -8,7 +8,9 @@ TANGLE = [("A", "p", "B"), ("A", "q", "B"), ("B", "p", "A"), ("C", "r", "C"), ("
 
 
 def test_a_graph_shares_entities_and_marks_what_was_visited():
-    batch = Batch.of([Graph.of(CHAIN[:1]), Graph.of(CHAIN)], {"town": 0, "oslo": 1, "<country>": 2})
+    batch = GraphBatch.of(
+        [Graph.of(CHAIN[:1]), Graph.of(CHAIN)], {"town": 0, "oslo": 1, "<country>": 2}
+    )
     assert batch.triples.tolist() == [[1, 0, 2], [5, 3, 6], [6, 4, 7]]
     assert batch.words.tolist() == [0, 1, 0, 2, 1]
     assert batch.word_offsets.tolist() == [0, 1, 1, 2, 3, 4, 4, 5]
@@ -29,7 +31,7 @@ def test_a_graph_shares_entities_and_marks_what_was_visited():
 def test_the_layer_equals_a_loop_over_nodes_and_relations():
     torch.manual_seed(0)
     layer = RelationalLayer(6).double()
-    triples = Batch.of([Graph.of(TANGLE), Graph.of(CHAIN)], {}).triples
+    triples = GraphBatch.of([Graph.of(TANGLE), Graph.of(CHAIN)], {}).triples
     nodes = torch.randn(13, 6, dtype=torch.double, requires_grad=True)
     rows = []
     for node in range(len(nodes)):

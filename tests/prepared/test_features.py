@@ -13,7 +13,7 @@ from dorb_fairseq.errors import DorbError
 from dorb_fairseq.prepared import read_examples, read_manifest
 from dorb_fairseq.prepared.captions import plain_caption
 from dorb_fairseq.prepared.features import FeatureStore
-from dorb_fairseq.rewards.ptb import caption_words
+from dorb_fairseq.rewards.tokenizers.ptb import caption_words
 from tests import captioned
 from tests.captioned import regions, tsv_row
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.rewards import Example, cider, load_reward
-from dorb_fairseq.rewards.frequencies import Frequencies
+from dorb_fairseq.rewards.kernels.bags import Frequencies
 
 text = st.lists(st.sampled_from("aabbcde"), max_size=12).map(" ".join)
 references = st.lists(text.filter(bool), min_size=1, max_size=3)

@@ -4,7 +4,7 @@ import pytest
 
 from dorb_fairseq.evaluation.normalise import captions
 from dorb_fairseq.files import read_lines
-from dorb_fairseq.rewards.ptb import caption_words, ptb_tokens
+from dorb_fairseq.rewards.tokenizers.ptb import caption_words, ptb_tokens
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,10 @@ import random
 import pytest
 from sacrebleu.metrics import BLEU
 
-from dorb_fairseq.rewards import ptb
 from dorb_fairseq.rewards.bleu import bleu_tokenizer
-from dorb_fairseq.rewards.caption_tokenizer import CaptionTokenizer
 from dorb_fairseq.rewards.rouge import _word_finder, word_tokenizer
+from dorb_fairseq.rewards.tokenizers import ptb
+from dorb_fairseq.rewards.tokenizers.captions import CaptionTokenizer
 
 FRAGMENTS = [
     *"aAbK5.,..,--'’\"&;:!?)/_     \n\xa0\xadßÿÉİıſΣσж½²\u0301\u200b中。กあ한😀𝐀",

@@ -6,7 +6,8 @@ import tracemalloc
 import pytest
 from sacrebleu.metrics import BLEU, TER
 
-from dorb_fairseq.rewards import Example, bleu, load_reward, ptb, rouge, word_cache
+from dorb_fairseq.rewards import Example, bleu, load_reward, rouge
+from dorb_fairseq.rewards.tokenizers import ptb, word_cache
 
 SPECS = ["bleu", "chrf", "ter", "rouge_2:stem=true", "rouge_lsum", "cider", "cider:tokenize=words"]
 SACREBLEU_CACHES = [

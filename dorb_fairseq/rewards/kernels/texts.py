@@ -7,11 +7,11 @@ import numpy as np
 
 from dorb_fairseq.example import Example
 
-# From texts to the `tokens` and `starts` of a Batch.
+# From texts to the `tokens` and `starts` of a EncodedTexts.
 Encoder = Callable[[Sequence[str]], tuple[np.ndarray, np.ndarray]]
 
 
-class Batch(NamedTuple):
+class EncodedTexts(NamedTuple):
     """Texts 0 to N - 1 are the outputs; each distinct set of references follows once.
 
     The outputs that share a set of references form a group. R is the size of the largest set.
@@ -36,7 +36,7 @@ class Batch(NamedTuple):
 def group_by_references(
     hypotheses: Sequence[str], examples: Sequence[Example]
 ) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """The texts of a `Batch`, with its `groups` and `references`."""
+    """The texts of a `EncodedTexts`, with its `groups` and `references`."""
     sets: dict[tuple[str, ...], int] = {}
     keys = list(map(id, examples))  # Rollouts repeat one object many times.
     group_of = {
@@ -48,6 +48,8 @@ def group_by_references(
     return texts, groups, np.cumsum([len(hypotheses), *map(len, sets)])
 
 
-def encode_batch(hypotheses: Sequence[str], examples: Sequence[Example], encode: Encoder) -> Batch:
+def encode_texts(
+    hypotheses: Sequence[str], examples: Sequence[Example], encode: Encoder
+) -> EncodedTexts:
     texts, groups, references = group_by_references(hypotheses, examples)
-    return Batch(*encode(texts), groups, references)
+    return EncodedTexts(*encode(texts), groups, references)

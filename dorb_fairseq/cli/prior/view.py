@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 import torch
 from tabulate import tabulate
 
+from dorb_fairseq.cli.prior.lexicon import Lexicon
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.objectives.prior import REFERENCE_SHARE, SHARE_RANGE, EmbeddingPrior
-from dorb_fairseq.prior_viewer.lexicon import Lexicon
 
 
 class PriorView:

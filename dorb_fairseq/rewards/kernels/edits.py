@@ -9,7 +9,7 @@ import math
 import numba
 import numpy as np
 
-from dorb_fairseq.rewards.batch import Batch
+from dorb_fairseq.rewards.kernels.texts import EncodedTexts
 
 _LONGEST_PHRASE = 10
 _FARTHEST_MOVE = 50
@@ -18,9 +18,9 @@ _BAND = 25
 _UNREACHABLE = 2**30
 
 
-def fewest_edits(batch: Batch) -> np.ndarray:
+def fewest_edits(encoded: EncodedTexts) -> np.ndarray:
     """The edits that turn each output into its nearest reference, [N]."""
-    return _fewest_edits(*batch)
+    return _fewest_edits(*encoded)
 
 
 @numba.njit(cache=True, nogil=True)

@@ -60,8 +60,8 @@ def _prior(args: argparse.Namespace) -> None:
     if args.target_lang and (args.checkpoint or not args.data):
         raise DorbError("--target-lang has no effect without --data, or with --checkpoint")
 
-    from dorb_fairseq.prior_viewer import lexicon
-    from dorb_fairseq.prior_viewer.view import PriorView
+    from dorb_fairseq.cli.prior import lexicon
+    from dorb_fairseq.cli.prior.view import PriorView
 
     if args.checkpoint:
         tokens = lexicon.from_checkpoint(args.checkpoint, args.data, args.embeddings)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from dorb_fairseq.rewards.word_cache import cache_words
+from dorb_fairseq.rewards.tokenizers.word_cache import cache_words
 
 # The words whose point that tokenizer keeps, found by trying words on it.
 ABBREVIATIONS = """

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dorb_fairseq.rewards.ptb import (
+from dorb_fairseq.rewards.kernels.words import Spans, code_points, hash_words, spans_of
+from dorb_fairseq.rewards.tokenizers.base import Tokenizer
+from dorb_fairseq.rewards.tokenizers.ptb import (
     ABBREVIATIONS,
     CAPITALISED_ABBREVIATIONS,
     FUSED_WORDS,
@@ -14,8 +16,6 @@ from dorb_fairseq.rewards.ptb import (
     caption_words,
     looks_across_spaces,
 )
-from dorb_fairseq.rewards.tokenizer import Tokenizer
-from dorb_fairseq.rewards.words import Spans, code_points, hash_words, spans_of
 
 _LATIN_1 = "A-Za-zÀ-ÖØ-öø-ÿ"
 _LETTER, _ALNUM = f"[{_LATIN_1}]", f"[{_LATIN_1}0-9]"

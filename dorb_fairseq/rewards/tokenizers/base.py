@@ -7,8 +7,7 @@ from contextvars import ContextVar
 
 import numpy as np
 
-from dorb_fairseq.rewards.word_cache import cache_words
-from dorb_fairseq.rewards.words import (
+from dorb_fairseq.rewards.kernels.words import (
     Spans,
     bounds_of,
     character_kinds,
@@ -18,6 +17,7 @@ from dorb_fairseq.rewards.words import (
     number_words,
     spans_of,
 )
+from dorb_fairseq.rewards.tokenizers.word_cache import cache_words
 
 Encoded = tuple[np.ndarray, np.ndarray]
 _shared: ContextVar[dict[Hashable, Encoded]] = ContextVar("shared tokens")

@@ -3,7 +3,7 @@
 import numba
 import numpy as np
 
-from dorb_fairseq.rewards.batch import Batch
+from dorb_fairseq.rewards.kernels.texts import EncodedTexts
 
 
 def count_ngrams(lengths: np.ndarray, order: int) -> np.ndarray:
@@ -11,15 +11,15 @@ def count_ngrams(lengths: np.ndarray, order: int) -> np.ndarray:
     return np.maximum(lengths[..., None] - np.arange(order), 0)
 
 
-def count_matches(batch: Batch, order: int, *, pooled: bool = False) -> np.ndarray:
+def count_matches(encoded: EncodedTexts, order: int, *, pooled: bool = False) -> np.ndarray:
     """Shared n-grams [N, R, order], none counted more often than the reference holds it.
 
     Columns past an output's last reference are 0. With `pooled` there is one column, in which an
     n-gram may count as often as any one reference holds it.
     """
-    width = 1 if pooled else np.diff(batch.references).max()
-    matches = np.zeros((len(batch.groups), width, order), dtype=np.int64)
-    _match(*batch, np.argsort(batch.groups), pooled, matches)
+    width = 1 if pooled else np.diff(encoded.references).max()
+    matches = np.zeros((len(encoded.groups), width, order), dtype=np.int64)
+    _match(*encoded, np.argsort(encoded.groups), pooled, matches)
     return matches
 
 

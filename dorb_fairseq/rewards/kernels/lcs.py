@@ -3,24 +3,26 @@
 import numba
 import numpy as np
 
-from dorb_fairseq.rewards.batch import Batch
+from dorb_fairseq.rewards.kernels.texts import EncodedTexts
 
 
-def lcs_lengths(batch: Batch) -> np.ndarray:
+def lcs_lengths(encoded: EncodedTexts) -> np.ndarray:
     """[N, R], with 0 past an output's last reference."""
-    lengths = np.zeros((len(batch.groups), np.diff(batch.references).max()), dtype=np.int64)
-    _fill_lcs_lengths(*batch, lengths)
+    lengths = np.zeros((len(encoded.groups), np.diff(encoded.references).max()), dtype=np.int64)
+    _fill_lcs_lengths(*encoded, lengths)
     return lengths
 
 
-def union_lcs_lengths(batch: Batch, line_starts: np.ndarray, first_lines: np.ndarray) -> np.ndarray:
+def union_lcs_lengths(
+    encoded: EncodedTexts, line_starts: np.ndarray, first_lines: np.ndarray
+) -> np.ndarray:
     """How many of a reference's tokens lie on an LCS of their line with a line of the output.
 
     Text i is lines first_lines[i] to first_lines[i + 1] - 1, and line j starts at token
     line_starts[j]. Returns [N, R], with 0 past an output's last reference.
     """
-    lengths = np.zeros((len(batch.groups), np.diff(batch.references).max()), dtype=np.int64)
-    _fill_union_lengths(*batch, line_starts, first_lines, lengths)
+    lengths = np.zeros((len(encoded.groups), np.diff(encoded.references).max()), dtype=np.int64)
+    _fill_union_lengths(*encoded, line_starts, first_lines, lengths)
     return lengths
 
 

@@ -1,1 +1,0 @@
-"""Shows a word's prior, as training would compute it."""

@@ -1,0 +1,1 @@
+"""Splits texts into the words that the rewards compare."""
