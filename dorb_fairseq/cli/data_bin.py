@@ -14,8 +14,14 @@ from dorb_fairseq.evaluation.references import all_referenced
 from dorb_fairseq.example import Example
 from dorb_fairseq.files import read_lines
 from dorb_fairseq.prepared.vocabulary import dictionary_path
-from dorb_fairseq.tasks.detokenizer import UNKNOWN, build_detokenizer, real_symbols
-from dorb_fairseq.tasks.piece_styles import SENTENCEPIECE, SUBWORD_NMT, find_style
+from dorb_fairseq.tasks.detokenizer import (
+    SENTENCEPIECE,
+    SUBWORD_NMT,
+    UNKNOWN,
+    build_detokenizer,
+    find_style,
+    real_symbols,
+)
 from dorb_fairseq.text.languages import language_of
 
 logger = logging.getLogger(__name__)

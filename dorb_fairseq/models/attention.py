@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from dorb_fairseq.models.memory import Memory
+from dorb_fairseq.models.encoder import Memory
 
 _CHUNK_ELEMENTS = {"cpu": 1 << 18}  # stays in a core's cache
 _DEFAULT_CHUNK_ELEMENTS = 1 << 26

@@ -13,8 +13,7 @@ from dorb_fairseq.models.base import RecurrentModel, check_copying_model, regist
 from dorb_fairseq.models.config import PointerGeneratorConfig
 from dorb_fairseq.models.copying import WordEmbedding
 from dorb_fairseq.models.decoder import RecurrentDecoder, State, Step
-from dorb_fairseq.models.encoder import BiLstm, WordEncoder
-from dorb_fairseq.models.memory import Memory
+from dorb_fairseq.models.encoder import BiLstm, Memory, WordEncoder
 
 
 @register_model("pointer_generator", dataclass=PointerGeneratorConfig)

@@ -14,8 +14,7 @@ from dorb_fairseq.models.base import RecurrentModel, register_preset
 from dorb_fairseq.models.config import TopDownConfig
 from dorb_fairseq.models.copying import WordEmbedding
 from dorb_fairseq.models.decoder import RecurrentDecoder, State, Step
-from dorb_fairseq.models.encoder import MemoryEncoder
-from dorb_fairseq.models.memory import Memory
+from dorb_fairseq.models.encoder import Memory, MemoryEncoder
 
 
 @register_model("top_down", dataclass=TopDownConfig)
@@ -72,8 +71,8 @@ class TopDownDecoder(RecurrentDecoder):
         self.attention = AdditiveAttention(region_width, width, cfg.attention_dim)
         self.language_lstm = nn.LSTMCell(region_width + width, width)
         self.dropout = nn.Dropout(cfg.dropout)
-        self.embed_tokens.weight.data *= 3  # a word must be heard beside the image, two LSTMs away
-        # From a flat start the LSTMs saturate to express word frequencies, and stall for epochs.
+        self.embed_tokens.weight.data *= 3  # or the image's features drown out the word
+        # With a flat bias the LSTMs saturate to learn word frequencies, and stall for epochs.
         bias = self.output_projection.bias.data
         bias.copy_(_zipf_log_weights(dictionary.symbols[: len(bias)]))
 

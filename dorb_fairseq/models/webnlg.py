@@ -9,8 +9,8 @@ from torch import Tensor
 from dorb_fairseq.models.base import RecurrentModel, check_copying_model
 from dorb_fairseq.models.config import WebNlgConfig
 from dorb_fairseq.models.copying import WordEmbedding
+from dorb_fairseq.models.decoder import LuongDecoder
 from dorb_fairseq.models.encoder import BiLstm, WordEncoder
-from dorb_fairseq.models.luong import LuongDecoder
 
 _ALWAYS_SHOWN = 100  # the first entries of a dictionary: markers, punctuation and function words
 

@@ -1,17 +1,20 @@
-"""The `captioning` task."""
+"""The `captioning` task, and the image regions that its batches carry."""
 
 import random
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from fairseq.tasks import register_task
 from torch import Tensor
 
 from dorb_fairseq.corpora.bottom_up import ARRAY_SUFFIXES, Regions, read_array
 from dorb_fairseq.corpora.image_files import read_picture
+from dorb_fairseq.decoding.codec import Batch
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.prepared.captions import plain_caption
@@ -21,8 +24,43 @@ from dorb_fairseq.prepared.image_encoder import ImageEncoder
 from dorb_fairseq.prepared.words import SLOTS
 from dorb_fairseq.tasks.base import PreparedTask
 from dorb_fairseq.tasks.config import CaptioningConfig
-from dorb_fairseq.tasks.dataset import Batch
-from dorb_fairseq.tasks.region_batches import PlainExamples, RegionInputs, as_written
+
+
+@dataclass(frozen=True)
+class RegionInputs:
+    """Pads each row's regions. They stay float16 until the model has them on its device."""
+
+    store: FeatureStore
+    swaps: Mapping[str, str] = field(default_factory=dict)  # by --shuffle-images
+
+    def __call__(self, batch: Batch) -> dict[str, Any]:
+        rows = list(map(self._regions, batch["examples"]))
+        counts = torch.tensor(list(map(len, rows)))
+        padded = np.zeros((len(rows), int(counts.max()), self.store.width), np.float16)
+        for place, regions in zip(padded, rows, strict=True):
+            place[: len(regions)] = regions
+        return {
+            "src_regions": torch.from_numpy(padded),  # [B, S, width]
+            "src_padding": torch.arange(padded.shape[1]) >= counts[:, None],
+        }
+
+    def _regions(self, example: Example) -> np.ndarray:
+        if "regions" in example.extras:  # a new image
+            return example.extras["regions"]
+        return self.store[self.swaps.get(example.source, example.source)]
+
+
+class PlainExamples(ItemExamples):
+    """References in the form that the model writes, so that no reward counts case against it."""
+
+    def __getitem__(self, item: int) -> Example:
+        example = super().__getitem__(item)
+        extras = {**example.extras, "captions": example.references}
+        return Example(example.source, list(map(plain_caption, example.references)), extras)
+
+
+def as_written(example: Example) -> Example:
+    return replace(example, references=example.extras.get("captions") or example.references)
 
 
 @register_task("captioning", dataclass=CaptioningConfig)
@@ -92,7 +130,7 @@ class CaptioningTask(PreparedTask):
         return [torch.tensor([self.src_dict.eos()])] * len(lines), [1] * len(lines)
 
     def _shuffle(self, split: str) -> dict[str, str]:
-        """Another image for each. Not by --seed, so that all systems meet the same ones."""
+        """Maps each image to another. The seed is fixed, so all systems get the same mapping."""
         names = [example.source for example in read_examples(self.folder, split)]
         random.Random(0).shuffle(names)
         return dict(zip(names, [*names[1:], names[0]], strict=True))

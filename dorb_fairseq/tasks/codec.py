@@ -14,10 +14,14 @@ from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import TARGET_LANG, Example
 from dorb_fairseq.prepared.examples import read_examples
 from dorb_fairseq.tasks import speech  # noqa: F401
-from dorb_fairseq.tasks.detokenizer import UNKNOWN, build_detokenizer, printed_pieces
+from dorb_fairseq.tasks.detokenizer import (
+    UNKNOWN,
+    RowReader,
+    Spelling,
+    build_detokenizer,
+    printed_pieces,
+)
 from dorb_fairseq.tasks.languages import Languages, Pair
-from dorb_fairseq.tasks.row_reader import RowReader
-from dorb_fairseq.tasks.spelling import Spelling
 from dorb_fairseq.text.scripts import UNKNOWN_IN_REFERENCE
 
 logger = logging.getLogger(__name__)

@@ -29,7 +29,7 @@ class ExampleDataset(BaseWrapperDataset):
 
     def collater(self, samples: list[dict[str, Any]]) -> Batch:
         batch = self.dataset.collater(samples)
-        if batch:  # fairseq knows the filler of an uneven shard by its being empty
+        if batch:  # an empty batch pads an uneven shard, and must stay empty
             examples = [self.examples[item] for item in batch["id"].tolist()]
             if batch["target"] is not None and self._has_references:
                 # An input whose reference is blank scores 0, and does not stop validation.
@@ -41,7 +41,7 @@ class ExampleDataset(BaseWrapperDataset):
 
 
 class TypedDataset(ExampleDataset):
-    """Keeps its latest batch, of which `fairseq-interactive` passes on only the tokens."""
+    """Keeps its latest batch, since `fairseq-interactive` passes on only the tokens."""
 
     latest: Batch
 

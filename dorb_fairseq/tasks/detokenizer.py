@@ -1,34 +1,102 @@
-"""Turns a dictionary's pieces back into real text, however the data was prepared."""
+"""Turns tokens back into real text. A stock dictionary shows how its text was split."""
 
 import logging
 import re
 from argparse import Namespace
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
 
-from fairseq.data import Dictionary, encoders
+import numba
+import numpy as np
+from fairseq.data import Dictionary, data_utils, encoders
 from fairseq.data.encoders.gpt2_bpe import GPT2BPE, GPT2BPEConfig
+from fairseq.data.encoders.gpt2_bpe_utils import bytes_to_unicode
+from fairseq.data.encoders.moses_tokenizer import MosesTokenizer, MosesTokenizerConfig
 from fairseq.data.encoders.sentencepiece_bpe import SentencepieceBPE
 from fairseq.data.encoders.space_tokenizer import SpaceTokenizer
 from torch import Tensor
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.prepared.vocabulary import Vocabulary
-from dorb_fairseq.tasks import piece_styles
+from dorb_fairseq.rewards.kernels.words import code_points
 from dorb_fairseq.tasks.dictionary import OpenDictionary, TokenizerDictionary
-from dorb_fairseq.tasks.piece_styles import SENTENCEPIECE, SUBWORD_NMT, Counts, Style
-from dorb_fairseq.tasks.spelling import Spelling
+from dorb_fairseq.text.languages import language_of
 
 logger = logging.getLogger(__name__)
 
 UNKNOWN = "<unk>"
 
 Step = Callable[[str], str]
+Counts = Mapping[str, int]  # by symbol, the commonest first
 
 _BYTE_PIECES = re.compile(r"(?:<0x[0-9A-F]{2}>)+")
+_BEYOND_DOUBT = 0.01  # with this share of marked pieces, a --bpe that leaves them is refused
+_BYTE_OF_LETTER = {letter: bytes([byte]) for byte, letter in bytes_to_unicode().items()}
+_MOSES_ESCAPES = re.compile(r"&(apos|quot|#91|#93|#124);|@-@")
+_GPT2_SIZE = 50257
+_GPT2_COMMONEST = {"13", "262"}  # "." and " the"
+
+
+class Style(NamedTuple):
+    name: str
+    marker: str  # matches a piece of this style
+    min_share: float  # of the dictionary, or of the text it was counted on
+    join: Callable[[str], str] | None  # None where the dictionary is not enough
+    is_of_words: bool = False  # whether a tokenizer may have split the text first
+
+    def share(self, symbols: Counts) -> float:
+        counts = [count for symbol, count in symbols.items() if re.search(self.marker, symbol)]
+        return max(len(counts) / max(len(symbols), 1), sum(counts) / max(sum(symbols.values()), 1))
+
+
+def _join_byte_level(pieces: str) -> str:
+    letters = pieces.replace(" ", "")
+    return b"".join(_BYTE_OF_LETTER.get(x) or x.encode() for x in letters).decode(errors="replace")
+
+
+def _join_word_pieces(pieces: str) -> str:
+    return pieces.replace(" ##", "").removeprefix("##")
+
+
+def _join_at_word_ends(pieces: str) -> str:
+    return pieces.replace(" ", "").replace("</w>", " ")
+
+
+def _as_fairseq_joins(name: str) -> Callable[[str], str]:
+    return partial(data_utils.post_process, symbol=name)
+
+
+SENTENCEPIECE = Style("SentencePiece", r"▁", 0.01, _as_fairseq_joins("sentencepiece"))
+SUBWORD_NMT = Style("subword-nmt", r".@@$", 1e-9, _as_fairseq_joins("subword_nmt"), True)
+NUMBERS = Style("numeric ids", r"^[0-9]+$", 0.9, None)
+_STYLES = [
+    SENTENCEPIECE,
+    NUMBERS,
+    Style("byte-level BPE", r"^Ġ", 0.05, _join_byte_level),
+    Style("WordPiece", r"^##.", 0.05, _join_word_pieces, True),
+    Style("end-of-word BPE", r".</w>$", 0.05, _join_at_word_ends, True),
+    SUBWORD_NMT,  # last, since one piece is enough for it, and BART's vocabulary holds "Ġ@@"
+]
 _UNMISTAKABLE = (SENTENCEPIECE, SUBWORD_NMT)  # whole words could look like the other styles
-_BEYOND_DOUBT = 0.01  # a share of marked pieces that outweighs the user's own --bpe
+
+
+def find_style(symbols: Counts) -> Style | None:
+    """None for whole words."""
+    return next((style for style in _STYLES if style.share(symbols) >= style.min_share), None)
+
+
+def are_gpt2_ids(symbols: Counts) -> bool:
+    """GPT-2's commonest English tokens must be among the first ten, unlike for speech units."""
+    ids = (int(symbol) for symbol in symbols if re.fullmatch(NUMBERS.marker, symbol))
+    return set(islice(symbols, 10)) >= _GPT2_COMMONEST and max(ids) < _GPT2_SIZE
+
+
+def has_moses_escapes(symbols: Counts) -> bool:
+    """The only safe sign of Moses. Code and Korean also have spaces around punctuation."""
+    return any(map(_MOSES_ESCAPES.match, symbols))
 
 
 @dataclass(frozen=True)
@@ -46,7 +114,7 @@ class Detokenizer:
     def for_tokens(self, pieces: Sequence[str]) -> Callable[[Tensor], list[str]]:
         """The same for rows [P, T] of indices into `pieces`."""
         steps, separator = self.steps, " "
-        if self.concatenates:  # That step treats each piece alike, so once is enough.
+        if self.concatenates:  # that step works piece by piece, so apply it to the dictionary
             pieces = [piece.replace(" ", "").replace("▁", " ") for piece in pieces]
             steps, separator = [str.strip, *steps[1:]], ""
         spell = Spelling(pieces, separator)
@@ -68,7 +136,7 @@ def build_detokenizer(dictionary: Dictionary, bpe: Any, tokenizer: Any, lang: st
     if isinstance(bpe, Vocabulary):
         return Detokenizer([bpe.decode], concatenates=False)
     symbols = real_symbols(dictionary)
-    style = piece_styles.find_style(symbols)
+    style = find_style(symbols)
     steps: list[Step] = []
     if bpe is not None:
         if style:
@@ -80,7 +148,7 @@ def build_detokenizer(dictionary: Dictionary, bpe: Any, tokenizer: Any, lang: st
         steps.append(_decode_byte_pieces)
 
     is_of_words = style is SUBWORD_NMT or (bpe is None and (style is None or style.is_of_words))
-    if tokenizer is None and is_of_words and piece_styles.has_moses_escapes(symbols):
+    if tokenizer is None and is_of_words and has_moses_escapes(symbols):
         logger.info("the dictionary holds Moses escapes; rewards see Moses-detokenised text")
         tokenizer = encoders.build_tokenizer(
             Namespace(tokenizer="moses", source_lang=lang, target_lang=lang)
@@ -95,7 +163,7 @@ def _joiner(style: Style, symbols: Counts) -> Step:
     if style.join:
         logger.info("the dictionary holds %s pieces; rewards see them joined", style.name)
         return style.join
-    if not piece_styles.are_gpt2_ids(symbols):
+    if not are_gpt2_ids(symbols):
         raise DorbError(
             f"the dictionary holds {style.name}, which rewards cannot read: pass the --bpe that "
             "made the data (such as --bpe gpt2), or --tokenizer space if these are whole words"
@@ -145,3 +213,76 @@ def _decode_byte_pieces(text: str) -> str:
     return _BYTE_PIECES.sub(
         lambda run: bytes.fromhex(re.sub("<0x|>", "", run[0])).decode(errors="replace"), text
     )
+
+
+class RowReader:
+    """Reads each row in its own language, since Moses' rules differ, as for French apostrophes."""
+
+    def __init__(self, detokenizer: Detokenizer, pieces: Sequence[str]) -> None:
+        self._detokenizer, self._pieces = detokenizer, pieces
+        self._read = None
+        if not any(map(_is_moses, detokenizer.steps)):
+            self._read = detokenizer.for_tokens(pieces)
+        self._by_language: dict[str, Callable[[Tensor], list[str]]] = {}
+
+    def __call__(self, tokens: Tensor, languages: Iterable[str]) -> list[str]:
+        """For `tokens` [P, T], and the language of each row."""
+        if self._read:
+            return self._read(tokens)
+        languages = list(languages)
+        texts: dict[int, str] = {}
+        for lang in set(languages):
+            rows = [row for row, own in enumerate(languages) if own == lang]
+            texts.update(zip(rows, self._reader_of(language_of(lang))(tokens[rows]), strict=True))
+        return [texts[row] for row in range(len(tokens))]
+
+    def _reader_of(self, lang: str) -> Callable[[Tensor], list[str]]:
+        if lang not in self._by_language:
+            moses = MosesTokenizer(MosesTokenizerConfig(source_lang=lang, target_lang=lang))
+            steps = [moses.decode if _is_moses(step) else step for step in self._detokenizer.steps]
+            detokenizer = replace(self._detokenizer, steps=steps)
+            self._by_language[lang] = detokenizer.for_tokens(self._pieces)
+        return self._by_language[lang]
+
+
+def _is_moses(step: Step) -> bool:
+    return isinstance(getattr(step, "__self__", None), MosesTokenizer)
+
+
+class Spelling:
+    """Joins each row's pieces with `separator`, leaving out the empty ones."""
+
+    def __init__(self, pieces: Sequence[str], separator: str = " ") -> None:
+        pieces = [piece and separator + piece for piece in pieces]
+        self._skipped = len(separator)  # before a row's first piece
+        self._characters = code_points("".join(pieces))
+        self._bounds = np.cumsum([0, *map(len, pieces)])
+
+    def __call__(self, tokens: Tensor) -> list[str]:
+        """[P, T] to P strings."""
+        characters, bounds = _spell(tokens.cpu().long().numpy(), self._characters, self._bounds)
+        text = str(characters, "utf-32-le", "surrogatepass")
+        spans = zip((bounds[:-1] + self._skipped).tolist(), bounds[1:].tolist(), strict=True)
+        return [text[start:end] for start, end in spans]
+
+
+@numba.njit(cache=True, nogil=True)
+def _spell(
+    rows: np.ndarray, characters: np.ndarray, bounds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The characters of all rows end to end, and where each row starts [P + 1]."""
+    size = 0
+    for token in rows.flat:
+        if not 0 <= token < len(bounds) - 1:
+            raise IndexError("a token lies outside the dictionary")
+        size += bounds[token + 1] - bounds[token]
+    written = np.empty(size, dtype=np.int32)
+    starts = np.zeros(len(rows) + 1, dtype=np.int64)
+    end = 0
+    for row in range(len(rows)):
+        for token in rows[row]:
+            for position in range(bounds[token], bounds[token + 1]):
+                written[end] = characters[position]
+                end += 1
+        starts[row + 1] = end
+    return written, starts

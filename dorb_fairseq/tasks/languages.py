@@ -9,11 +9,11 @@ from fairseq.data import LanguagePairDataset
 from fairseq.data.audio.speech_to_text_dataset import SpeechToTextDataset
 from fairseq.data.multilingual.multilingual_data_manager import MultilingualDatasetManager
 
+from dorb_fairseq.decoding.codec import Batch
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import TARGET_LANG, Example
 from dorb_fairseq.patching import Method, around
 from dorb_fairseq.rewards.spec import split_list
-from dorb_fairseq.tasks.dataset import Batch
 from dorb_fairseq.text.languages import language_of
 
 _IDS_A_PAIR = 2**40

@@ -7,8 +7,7 @@ import torch
 from torch import nn
 
 from dorb_fairseq.models import attention
-from dorb_fairseq.models.encoder import BiLstm
-from dorb_fairseq.models.memory import Memory
+from dorb_fairseq.models.encoder import BiLstm, Memory
 from dorb_fairseq.models.pointer_generator import coverage_loss
 from dorb_fairseq.models.question import GatedSelfAttention
 

@@ -7,7 +7,7 @@ from transformers import AutoModel, AutoTokenizer
 
 from dorb_fairseq.corpora.tags import ENTITY_TAGS, POS_TAGS
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.models.bert import FrozenBert
+from dorb_fairseq.models.question import FrozenBert
 from tests import toy
 
 

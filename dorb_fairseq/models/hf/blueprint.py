@@ -16,14 +16,14 @@ from dorb_fairseq.pretrained import (
 )
 
 FORMAT_VERSION = 1
-FINGERPRINT = "vocabulary_fingerprint"  # also among the weights, as only they reach a new run
+FINGERPRINT = "vocabulary_fingerprint"  # a buffer too, since fine-tuning loads only weights
 
 
 @dataclass(frozen=True)
 class Blueprint:
     name: str  # as --hf-model gave it
     config: dict[str, Any]
-    has_tied_output: bool  # Flan-T5's config says so of its output layer, and its weights do not
+    has_tied_output: bool  # read from the weights, since Flan-T5's config is wrong about it
     vocabulary: str  # the tokenizer's fingerprint
     # How sources were prepared, for the exported model's users
     prefix: str = ""

@@ -14,7 +14,7 @@ from dorb_fairseq.decoding.transformer.layout import (
 )
 from dorb_fairseq.decoding.transformer.linear import Linear
 
-# From the network, its encoded source [B, S, C], that's padding, and its output layer.
+# From the network, its encoded source [B, S, C], the source's padding, and the output layer.
 LayoutMaker = Callable[[Any, Tensor, Tensor, Transform], Layout]
 
 

@@ -14,7 +14,7 @@ from dorb_fairseq.flags import check_ranges
 from dorb_fairseq.models.config import Seq2SeqConfig
 from dorb_fairseq.models.hf import lora
 from dorb_fairseq.models.hf.blueprint import FINGERPRINT, Blueprint
-from dorb_fairseq.models.hf.halves import Decoder, Encoder
+from dorb_fairseq.models.hf.encoder_decoder import Decoder, Encoder
 from dorb_fairseq.models.hf.precision import in_place_of_float16
 from dorb_fairseq.prepared.tokenizer import TokenizerVocabulary
 from dorb_fairseq.pretrained import load_model

@@ -15,8 +15,8 @@ from dorb_fairseq.decoding.transformer.stepper import TransformerStepper
 from dorb_fairseq.models.hf.layouts import LAYOUTS
 from dorb_fairseq.models.hf.precision import steer_autocast
 
-_NO_LIMIT = 100_000  # positions, for a model whose are relative
-_IMPOSSIBLE = -1e4  # a score that label smoothing can still add up
+_NO_LIMIT = 100_000  # for a model with relative positions
+_IMPOSSIBLE = -1e4  # finite, for label smoothing
 
 
 class Encoded(NamedTuple):
@@ -25,28 +25,28 @@ class Encoded(NamedTuple):
     rows: Tensor  # [N], the input of each output: beam search repeats and reorders only this
 
 
-class _Half(torch.nn.Module):
+class _NetworkPart(torch.nn.Module):
     dictionary: Dictionary
     network: Any
 
     def attach(self, network: Any) -> None:
-        vars(self)["network"] = network  # not as a submodule, or checkpoints would list it thrice
+        vars(self)["network"] = network  # a submodule would be saved three times
 
     def max_positions(self) -> int:
         return getattr(self.network.config, "max_position_embeddings", _NO_LIMIT)
 
-    def known(self, tokens: Tensor) -> Tensor:
-        """A tokenizer may end in special tokens that its model lacks, as bart-large-cnn's does."""
+    def in_vocabulary(self, tokens: Tensor) -> Tensor:
+        """Maps to <unk> the special tokens that only the tokenizer has, as in bart-large-cnn."""
         size = self.network.get_input_embeddings().num_embeddings
         return tokens.masked_fill(tokens >= size, self.dictionary.unk())
 
 
-class Encoder(_Half, FairseqEncoder):
+class Encoder(_NetworkPart, FairseqEncoder):
     def forward(self, src_tokens: Tensor, src_lengths: Tensor | None = None) -> Encoded:
         steer_autocast(self.network.config, src_tokens.device.type)  # every pass starts here
         # fairseq pads on the left, which would shift BART's positions.
         padding, order = (src_tokens == self.dictionary.pad()).sort(dim=1, stable=True)
-        tokens = self.known(src_tokens.gather(1, order))
+        tokens = self.in_vocabulary(src_tokens.gather(1, order))
         states = self.network.get_encoder()(input_ids=tokens, attention_mask=(~padding).long())[0]
         return Encoded(states, padding, torch.arange(len(tokens), device=tokens.device))
 
@@ -54,7 +54,7 @@ class Encoder(_Half, FairseqEncoder):
         return encoder_out._replace(rows=encoder_out.rows[new_order])
 
 
-class Decoder(_Half, FairseqIncrementalDecoder):
+class Decoder(_NetworkPart, FairseqIncrementalDecoder):
     opening: tuple[int, ...] = ()  # the tokens that every output starts with
     has_tuned_beam_search = True  # so `--sampler generic` must take `stepper` instead
 
@@ -68,7 +68,7 @@ class Decoder(_Half, FairseqIncrementalDecoder):
         return self._layout if self.network.config.model_type in LAYOUTS else None
 
     def embed_tokens(self, tokens: Tensor) -> Tensor:
-        return self.network.get_input_embeddings()(self.known(tokens))
+        return self.network.get_input_embeddings()(self.in_vocabulary(tokens))
 
     def forward(
         self,
@@ -80,10 +80,10 @@ class Decoder(_Half, FairseqIncrementalDecoder):
         if incremental_state is not None:
             scores = self._continue(prev_output_tokens, encoder_out, incremental_state)
             return scores[:, None], {"attn": None}
-        tokens = self.known(prev_output_tokens)
+        tokens = self.in_vocabulary(prev_output_tokens)
         tokens[:, 0] = self.network.config.decoder_start_token_id  # where fairseq has EOS
         output = self.run(tokens, encoder_out, use_cache=False)
-        return self.fit(output.logits), {"attn": None}
+        return self.resize(output.logits), {"attn": None}
 
     def run(self, tokens: Tensor, encoded: Encoded, **options: Any) -> Any:
         """transformers' own pass."""
@@ -94,8 +94,8 @@ class Decoder(_Half, FairseqIncrementalDecoder):
             **options,
         )
 
-    def fit(self, scores: Tensor) -> Tensor:
-        """To the tokenizer's size: T5 has spare rows, which no text could come from."""
+    def resize(self, scores: Tensor) -> Tensor:
+        """Pads or cuts scores to the tokenizer's size. T5 has spare rows that spell nothing."""
         missing = len(self.dictionary) - scores.size(-1)
         return F.pad(scores, (0, missing), value=_IMPOSSIBLE) if missing else scores
 
@@ -110,8 +110,10 @@ class Decoder(_Half, FairseqIncrementalDecoder):
         layout = make(self.network, encoded.states, encoded.padding, Linear(self.output_projection))
         embed, project = layout.embed, layout.project
         start = self.network.config.decoder_start_token_id
-        layout.embed = lambda tokens, at: embed(self.known(tokens).masked_fill(at == 0, start), at)
-        layout.project = lambda x: self.fit(project(x))
+        layout.embed = lambda tokens, at: embed(
+            self.in_vocabulary(tokens).masked_fill(at == 0, start), at
+        )
+        layout.project = lambda x: self.resize(project(x))
         return layout
 
     def _continue(self, tokens: Tensor, encoded: Encoded, state: dict[str, Any]) -> Tensor:
@@ -148,6 +150,8 @@ class CacheStepper:
         elif parents is not None:
             self._cache.reorder_cache(parents)
         cache = {self._cache_name: self._cache}
-        output = decoder.run(decoder.known(tokens)[:, None], self._encoded, use_cache=True, **cache)
+        output = decoder.run(
+            decoder.in_vocabulary(tokens)[:, None], self._encoded, use_cache=True, **cache
+        )
         self._cache = output[self._cache_name]
-        return decoder.fit(output.logits[:, 0]).float()
+        return decoder.resize(output.logits[:, 0]).float()
