@@ -8,6 +8,7 @@ import lzma
 import os
 import re
 import secrets
+import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -26,6 +27,22 @@ _MAX_ROW_BYTES = 1 << 26  # 100 regions of 2,048 numbers take one megabyte
 
 _CR_ENDS_FIRST_LINE = re.compile(r"[^\r\n]*\r+[^\r\n]")
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
+
+
+class EncodingError(DorbError):
+    """A caller whose file has a flag of its own for the encoding sets `flag`."""
+
+    flag = "--encoding"
+
+    def __str__(self) -> str:
+        path, encoding, cause = self.args
+        if isinstance(cause, UnicodeDecodeError):
+            cause = f"at {cause.object[max(cause.start - 20, 0) : cause.end + 10]!r}"
+        return (
+            f"{path} is not {encoding.upper().removesuffix('-SIG')} text ({cause}): "
+            f"save the file as UTF-8, or pass {self.flag}, "
+            "such as cp1252 for Excel's CSV or utf-16 for its Unicode text"
+        )
 
 
 def content_suffix(path: Path) -> str:
@@ -73,16 +90,7 @@ def open_text(path: Path, encoding: str = UTF8) -> Iterator["io.TextIOWrapper[io
         try:
             yield io.TextIOWrapper(file, encoding, newline="\n")
         except UnicodeError as error:
-            raise _not_text(path, encoding, error) from error
-
-
-def _not_text(path: Path, encoding: str, cause: UnicodeError | str) -> DorbError:
-    if isinstance(cause, UnicodeDecodeError):
-        cause = f"at {cause.object[max(cause.start - 20, 0) : cause.end + 10]!r}"
-    return DorbError(
-        f"{path} is not {encoding.upper().removesuffix('-SIG')} text ({cause}): save the file as "
-        "UTF-8, or pass --encoding, such as cp1252 for Excel's CSV or utf-16 for its Unicode text"
-    )
+            raise EncodingError(path, encoding, error) from error
 
 
 def read_start(path: Path, encoding: str = UTF8) -> str:
@@ -106,7 +114,7 @@ def read_lines(path: Path, encoding: str = UTF8, allow_cr: bool = False) -> Iter
         for number, (raw, following) in enumerate(pairwise(chain(raws, [""])), 1):
             line = raw.removeprefix("\ufeff").rstrip("\r\n")  # joined files keep each one's BOM
             if "\0" in line:  # as UTF-16 does
-                raise _not_text(path, encoding, f"line {number} holds a NUL")
+                raise EncodingError(path, encoding, f"line {number} holds a NUL")
             if number == 1 and "\r" in line and not (following and raw.endswith("\n")):
                 raise _cr_alone(path)
             if len(line) > MAX_LINE_LENGTH:
@@ -192,3 +200,39 @@ def remove_drafts(folder: Path) -> None:
     """Clears up after a process that was killed inside `open_whole`."""
     for draft in filter(Path.is_file, folder.glob(f"{_DRAFT}*")):
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def staged_folder(
+    out: Path,
+    check_existing: Callable[[Path], None],
+    replace: Callable[[Path, Path], object] = Path.rename,
+) -> Iterator[Path]:
+    """Gives a hidden folder beside `out` to fill, which becomes `out` if no error occurs.
+
+    If `out` holds anything, `check_existing` must raise unless `replace(new, out)` may be called.
+    """
+
+    def is_taken() -> bool:
+        if out == Path.cwd():
+            raise DorbError(f"--out {out} is the current folder: name a new one")
+        taken = out.exists() and not (out.is_dir() and not any(out.iterdir()))
+        if taken:
+            check_existing(out)
+        return taken
+
+    out = out.resolve()
+    is_taken()
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{out.name}.partial-", dir=out.parent) as scratch:
+        new = Path(scratch, "new")
+        new.mkdir()
+        yield new
+        if is_taken():  # it may have been filled in the meantime
+            replace(new, out)
+        else:
+            new.rename(out)
+
+
+def require_new(out: Path) -> None:
+    raise DorbError(f"{out} exists and is not empty: name a new folder")

@@ -1,14 +1,15 @@
 """Loads a Hugging Face model by hub name or folder, or says in one line why it cannot."""
 
+import importlib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import metadata, util
 from logging import WARNING, getLogger
 from pathlib import Path
 from typing import Any
 
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.extras import import_extra
 
 HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")  # `model` or `owner/model`
 
@@ -23,6 +24,10 @@ _SHOWN_CHARACTERS = 300
 # mode, in which we take the policy gradient, need have no backward pass. A model's config can
 # name an attention kernel too.
 _NO_KERNELS = {"use_kernels": False, "attn_implementation": None}
+
+# Each library's extra and oldest version, as in pyproject.toml. pip holds to them only when asked
+# for the extra, and transformers 5.0 silently gives wrong logits and language tags.
+LIBRARIES = {"transformers": ("hf", "5.17"), "peft": ("lora", "0.18")}
 
 
 def load_pretrained(
@@ -138,3 +143,22 @@ def _explained(failure: str) -> Iterator[None]:
     except Exception as error:  # Each weight format and hub client has errors of its own.
         reason = " ".join(str(error).split())[:_SHOWN_CHARACTERS] or type(error).__name__
         raise DorbError(f"{failure} (give a hub name or a folder): {reason}") from error
+
+
+def import_extra(library: str, needed_by: str) -> Any:
+    """Imports a library of the `hf` or `lora` extra, or says in one line why it cannot."""
+    extra, oldest = LIBRARIES[library]
+    install = f"pip install 'dorb-fairseq[{extra}]'"
+    if util.find_spec(library) is None or not any(metadata.distributions(name=library)):
+        raise DorbError(f"{needed_by} needs the {extra} extra: {install}")
+    from packaging.version import Version  # comes with either library
+
+    if Version(version := metadata.version(library)) < Version(oldest):
+        raise DorbError(f"{needed_by} needs {library} {oldest} or later, not {version}: {install}")
+    try:
+        return importlib.import_module(library)
+    except (ImportError, OSError, RuntimeError) as error:
+        reason = " ".join(str(error).split())
+        raise DorbError(
+            f"{library} {version} is installed but fails to import: {reason}"
+        ) from error

@@ -16,7 +16,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from dorb_fairseq.cli.values import add_encoding
+from dorb_fairseq.cli.options import add_encoding
 from dorb_fairseq.files import read_lines
 
 SUMMARIES = 11_490  # as in CNN/DailyMail's test set

@@ -18,10 +18,10 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from dorb_fairseq.cli.values import add_encoding
+from dorb_fairseq.cli.options import add_encoding
 from dorb_fairseq.corpora.quora import Pair, read_pairs
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.prepared.staging import require_new, staged_folder
+from dorb_fairseq.files import require_new, staged_folder
 from dorb_fairseq.pretrained import load_pretrained, quiet_transformers
 
 LABELS = ("not_duplicate", "duplicate")

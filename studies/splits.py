@@ -9,8 +9,7 @@ import sys
 from pathlib import Path
 
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.files import open_bytes, write_generated
-from dorb_fairseq.prepared.staging import require_new, staged_folder
+from dorb_fairseq.files import open_bytes, require_new, staged_folder, write_generated
 
 _HELD_OUT_STORIES = {"valid": 300, "test": 500}
 _QUESTIONS = {"dev": 500, "test": 1000}

@@ -9,7 +9,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from dorb_fairseq.evaluation.tables import round_p_value
+from dorb_fairseq.evaluation.formatting import round_p_value
 from dorb_fairseq.files import write_whole
 from studies.catalog import STUDIES
 from studies.conduct import Record

@@ -6,8 +6,7 @@ from omegaconf import OmegaConf
 
 from dorb_fairseq.example import Example
 from dorb_fairseq.prepared import read_manifest
-from dorb_fairseq.prepared.build import build_folder
-from dorb_fairseq.prepared.settings import Settings
+from dorb_fairseq.prepared.build import Settings, build_folder
 from dorb_fairseq.rewards.loading import load_reward
 from dorb_fairseq.tasks.codec import build_codec
 from tests import toy

@@ -8,12 +8,11 @@ import pytest
 from dorb_fairseq import cli, limits
 from dorb_fairseq.corpora.squad import read_squad
 from dorb_fairseq.corpora.webnlg import read_webnlg
-from dorb_fairseq.corpora.wmt_sgml import read_sgml
-from dorb_fairseq.corpora.wmt_xml import read_wmt_xml
+from dorb_fairseq.corpora.wmt import read_sgml, read_wmt_xml
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
+from dorb_fairseq.prepared.build import write_spool
 from dorb_fairseq.prepared.manifest import SplitCounts
-from dorb_fairseq.prepared.spool import write_spool
 from dorb_fairseq.rewards.command import Command
 from dorb_fairseq.rewards.process import LineProcess
 from tests import toy

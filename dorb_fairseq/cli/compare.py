@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from dorb_fairseq.cli.options import add_command, whole_number
 from dorb_fairseq.cli.score import add_scoring_arguments, measure_files
-from dorb_fairseq.cli.values import add_command, whole_number
 from dorb_fairseq.errors import DorbError
 
 _SYSTEM = "NAME=FILE[,FILE...]"
@@ -69,8 +69,8 @@ def _system(text: str) -> tuple[str, list[Path]]:
 
 
 def _compare(args: argparse.Namespace) -> None:
+    from dorb_fairseq.evaluation.formatting import Comparison, format_comparison
     from dorb_fairseq.evaluation.significance import compare_systems
-    from dorb_fairseq.evaluation.tables import Comparison, format_comparison
 
     systems: dict[str, list[Path]] = {}
     for name, paths in [args.baseline, *args.system]:

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from dorb_fairseq.cli.values import add_command
+from dorb_fairseq.cli.options import add_command
 
 
 def add_parser(commands: Any) -> None:

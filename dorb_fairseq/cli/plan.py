@@ -1,11 +1,10 @@
 """`dorb plan`: trains the planner that orders WebNLG's triples."""
 
 import argparse
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dorb_fairseq.cli.values import add_command, add_count, add_lang, whole_number
+from dorb_fairseq.cli.options import add_command, add_count, add_lang, add_paths, whole_number
 
 if TYPE_CHECKING:
     from dorb_fairseq.planning.training import Epoch
@@ -15,10 +14,11 @@ def add_parser(commands: Any) -> None:
     parser = add_command(
         commands, "plan", "train the planner that orders WebNLG's triples, and measure it"
     )
-    add_split = partial(parser.add_argument, type=Path, nargs="+", action="extend", metavar="PATH")
-    add_split("--train", required=True, help="WebNLG XML files or folders to learn from")
-    add_split("--valid", required=True, help="validation data, which chooses the epoch to keep")
-    add_split("--test", help="test data, only measured")
+    add_paths(parser, "--train", required=True, help="WebNLG XML files or folders to learn from")
+    add_paths(
+        parser, "--valid", required=True, help="validation data, which chooses the epoch to keep"
+    )
+    add_paths(parser, "--test", help="test data, only measured")
     parser.add_argument(
         "--out",
         type=Path,

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from dorb_fairseq.cli.values import add_command
+from dorb_fairseq.cli.options import add_command
 from dorb_fairseq.errors import DorbError
 
 
@@ -41,13 +41,13 @@ def _report(args: argparse.Namespace) -> None:
         raise DorbError("--plot-format has no effect without --plots DIR")
 
     from dorb_fairseq.report.alerts import find_alerts, pending_checks
-    from dorb_fairseq.report.metrics import describe_metrics
     from dorb_fairseq.report.page import render_page
     from dorb_fairseq.report.run import load_runs
+    from dorb_fairseq.report.styles import metric_styles
     from dorb_fairseq.report.writing import render_plots, write_report
 
     runs = load_runs(args.save_dirs)
-    metrics = describe_metrics(runs)
+    metrics = metric_styles(runs)
     alerts = {run: find_alerts(run, metrics) for run in runs}
     out = args.out or args.save_dirs[0] / "report.html"
     plots = render_plots(runs, metrics, args.plots, args.plot_format or "png") if args.plots else {}

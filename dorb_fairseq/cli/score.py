@@ -6,14 +6,21 @@ from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dorb_fairseq.cli.values import add_command, add_encoding, add_layout, encoding, layout_of
+from dorb_fairseq.cli.options import (
+    add_command,
+    add_encoding,
+    add_layout,
+    add_paths,
+    encoding,
+    layout_of,
+)
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import ALL_ROWS
 from dorb_fairseq.files import UTF8
 
 if TYPE_CHECKING:
     from dorb_fairseq.evaluation.metrics import Measurement
-    from dorb_fairseq.evaluation.table_texts import Side
+    from dorb_fairseq.evaluation.text_files import Side
 
 # WebNLG is missing, as each of its releases has other rules.
 _PROTOCOL_OF_TASK = {"captioning": "coco", "question_generation": "squad", "summarization": "cnndm"}
@@ -35,11 +42,9 @@ def add_parser(commands: Any) -> None:
 
 def add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
     references = parser.add_mutually_exclusive_group()
-    references.add_argument(
+    add_paths(
+        references,
         "--ref",
-        type=Path,
-        nargs="+",
-        action="extend",
         metavar="FILE",
         help="files of lines, where a blank one is an absent reference; tables, COCO annotations "
         "(.json) or WebNLG (.xml) (default: the table of the outputs)",
@@ -141,7 +146,7 @@ def _sides(
     paths: Sequence[Path], refs: Sequence[Path], args: argparse.Namespace
 ) -> tuple["Side", "Side"]:
     """How to read the outputs, and how the references."""
-    from dorb_fairseq.evaluation import table_texts as texts
+    from dorb_fairseq.evaluation import text_files as texts
 
     def names(given: str | None, usual: Sequence[str]) -> list[str]:
         return [] if given == "" else [*filter(None, [given]), *usual]
@@ -169,6 +174,6 @@ def _sides(
 
 
 def _score(args: argparse.Namespace) -> None:
-    from dorb_fairseq.evaluation.tables import format_scores
+    from dorb_fairseq.evaluation.formatting import format_scores
 
     print(format_scores(measure_files([args.hyp], args), args.json))

@@ -7,8 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from dorb_fairseq.corpora import Dropped
-from dorb_fairseq.corpora.caption_json import read_caption_json
-from dorb_fairseq.corpora.caption_lists import Entry, read_caption_list
+from dorb_fairseq.corpora.caption_files import Entry, read_caption_json, read_caption_list
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.files import UTF8, content_suffix, read_lines

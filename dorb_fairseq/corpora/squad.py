@@ -1,6 +1,5 @@
 """SQuAD 1.1 and 2.0, and the corpora in other languages that share their JSON layout."""
 
-import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +14,7 @@ from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.files import UTF8, find_files, read_lines
 from dorb_fairseq.limits import MAX_LINE_LENGTH
+from dorb_fairseq.text.normalise import name_key
 
 
 class _Answer(msgspec.Struct):
@@ -98,5 +98,4 @@ def _read_titles(path: Path, encoding: str) -> dict[str, str]:
 
 def _title_key(title: str) -> str:
     """SQuAD itself mixes spellings: `Beyoncé` stands beside `Saint_Barth%C3%A9lemy`."""
-    words = unquote(title).replace("_", " ").split()
-    return unicodedata.normalize("NFC", " ".join(words)).casefold()
+    return name_key(unquote(title).replace("_", " "))

@@ -20,7 +20,7 @@ from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import ALL_ROWS, Example
 from dorb_fairseq.files import writing
 from dorb_fairseq.limits import MAX_REFERENCES, example_excess
-from dorb_fairseq.text.likeness import fold
+from dorb_fairseq.text.normalise import fold
 
 logger = logging.getLogger(__name__)
 

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from dorb_fairseq.corpora.table_files import read_rows
-from dorb_fairseq.corpora.table_rows import Layout, Row, name_key, require_distinct
+from dorb_fairseq.corpora.table_rows import Layout, Row, require_distinct
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import ALL_ROWS, TARGET_LANG, Example
+from dorb_fairseq.text.normalise import name_key
 
 logger = logging.getLogger(__name__)
 

@@ -11,11 +11,12 @@ import msgspec
 from msgspec import Raw
 
 from dorb_fairseq.corpora.json_files import parse_json, read_json, read_json_lines
-from dorb_fairseq.corpora.table_rows import Layout, Row, name_key, require_distinct
+from dorb_fairseq.corpora.table_rows import Layout, Row, require_distinct
 from dorb_fairseq.corpora.table_sheets import read_delimited, read_workbook
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import content_suffix, open_bytes, read_start
 from dorb_fairseq.limits import MAX_LINE_LENGTH
+from dorb_fairseq.text.normalise import name_key
 
 _JSON = (".json", ".jsonl", ".ndjson")
 _ARROW = (".parquet", ".arrow", ".feather")

@@ -1,12 +1,12 @@
-"""What every reader of tables is told, and what it gives."""
+"""The options that every reader of tables takes, and the rows that it yields."""
 
-import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import UTF8
 from dorb_fairseq.limits import MAX_COLUMNS
+from dorb_fairseq.text.normalise import name_key
 
 
 class Layout(NamedTuple):
@@ -21,11 +21,6 @@ class Layout(NamedTuple):
 class Row(NamedTuple):
     place: str  # such as "pairs.csv, line 3"
     cells: dict[str, Any]
-
-
-def name_key(name: str) -> str:
-    """Equal for all the spellings of one column's name."""
-    return unicodedata.normalize("NFC", " ".join(name.split())).casefold()
 
 
 def require_distinct(names: Iterable[str], place: str) -> None:

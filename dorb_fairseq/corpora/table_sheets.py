@@ -9,10 +9,11 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
-from dorb_fairseq.corpora.table_rows import Layout, Row, name_key, require_distinct
+from dorb_fairseq.corpora.table_rows import Layout, Row, require_distinct
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import content_suffix, open_bytes, read_sheet_lines
 from dorb_fairseq.limits import MAX_COLUMNS, MAX_LINE_LENGTH
+from dorb_fairseq.text.normalise import name_key
 
 logger = logging.getLogger(__name__)
 

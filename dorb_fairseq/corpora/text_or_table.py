@@ -1,7 +1,11 @@
-"""Tells a table from a file with a text on each line, which it would pass for."""
+"""Tells a table from a file with a text on each line.
+
+`holds_table` is for corpora. Scoring asks the `are_*` functions, which suspect more kinds of row,
+since its user can overrule them with --plain.
+"""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from dorb_fairseq.corpora.table_files import is_table
@@ -15,6 +19,16 @@ _MARKS = {".csv": re.compile(r'[,;\t"]'), ".tsv": re.compile(r"\t")}
 _START = re.compile(r'(PAR1|PK\x03\x04|ARROW1).*\0|\[\s*\{\s*"|[\[{]\n[\s\[]*"', re.DOTALL)
 _JSON_ROW = re.compile(r'\{\s*"[^"]*"\s*:.*\}|\[\s*".*"\s*\]')
 _HEADER = re.compile(r'[\w ."-]*(([,;])"?[A-Za-z_][\w ."-]*)+', re.ASCII)
+_JSON = re.compile(r'[\[{]+\s*".*[\]}],?\s*$')
+_PYTHON = re.compile(r"[\[{]+'.*[\]}]$")
+# Prose has a space after its commas, and a number may have one inside.
+_CELLS = re.compile(
+    r"""\S[^\t]*\t+\S | \d+\t | \d+\ \|\|\|\s
+      | (?=[\w.\#-]*\d) [\w.\#-]+ [,;|] (?![\d\s])  # after an id
+      | "[^"]*"[,;]".*"$""",
+    re.VERBOSE | re.ASCII,
+)
+_ESCAPED = re.compile(r'""|\\"|\\u[0-9a-f]{4}')
 
 
 def holds_table(path: Path, encoding: str, lines: Sequence[str] = ()) -> bool:
@@ -26,16 +40,43 @@ def holds_table(path: Path, encoding: str, lines: Sequence[str] = ()) -> bool:
     if is_table(path) or not rows:
         mark = _MARKS.get(content_suffix(path))  # one column without quotes is also text
         return bool(mark.search(start)) if mark else is_table(path)
-
-    def in_most_rows(test: Callable[[str], object]) -> bool:  # a text may have the odd tab or brace
-        return len(list(filter(test, rows))) >= 0.8 * len(rows)
-
-    if _START.match(start) or in_most_rows(_JSON_ROW.fullmatch):
+    if _START.match(start) or in_most_rows(map(_JSON_ROW.fullmatch, rows), 0.8):
         return True
     # Sentences hold commas too, but with a space after them.
     header = _HEADER.fullmatch(rows[0])
     separator = re.compile(rf"{header[2]}(?! )" if header else "\t")
-    return len(rows) > 1 and in_most_rows(separator.search)
+    return len(rows) > 1 and in_most_rows(map(separator.search, rows), 0.8)
+
+
+def are_rows(rows: Sequence[str]) -> bool:
+    """Whether lines without a header are rows: JSON, cells, or texts after their numbers."""
+    if rows[0] in ("[", "{") or in_most_rows(map(_JSON.match, rows)):
+        return True
+    is_numbered = any(
+        in_most_rows(re.match(rf"{number}[,;] \D", row) for number, row in enumerate(rows, first))
+        for first in (-1, 0, 1)  # under any header
+    )
+    return len(rows) > 1 and (is_numbered or in_most_rows(map(_CELLS.match, rows)))
+
+
+def are_quoted(rows: Sequence[str]) -> bool:
+    """Whether they are one column saved as CSV or JSON, and not dialogue in quotation marks."""
+    quoted = [row[1:-1] for row in rows if row[0] == row[-1] == '"']
+    if len(quoted) < sum("," in row or '"' in row for row in rows):
+        return False
+    is_for_commas = 10 <= len(quoted) < len(rows) and all("," in text for text in quoted if text)
+    return is_for_commas or any(map(_ESCAPED.search, quoted))
+
+
+def are_python(rows: Sequence[str]) -> bool:
+    """Whether they are dicts or lists as `print` writes them."""
+    return in_most_rows(map(_PYTHON.match, rows))
+
+
+def in_most_rows(findings: Iterable[object], share: float = 0.75) -> bool:
+    """Not in all of them, or in any: a text may have the odd tab or brace."""
+    found = list(map(bool, findings))
+    return sum(found) >= share * len(found)
 
 
 def table_error(path: Path, lang: str, problem: str = "") -> DorbError:

@@ -1,21 +1,27 @@
-"""WebNLG's XML: the challenges of 2017, 2020 and 2023, and the enriched release."""
+"""WebNLG's XML (2017, 2020, 2023 and enriched), and its triples as the text that a model reads."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
+import regex
 from lxml import etree
 
 from dorb_fairseq.corpora import Dropped
 from dorb_fairseq.corpora.safe_xml import in_language, read_elements, tag_of, tags_any, text_of
-from dorb_fairseq.corpora.triples import linearise, parse_triple
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.files import find_files
 from dorb_fairseq.limits import example_excess
 
 logger = logging.getLogger(__name__)
+
+ROLE_MARKERS = ("<subject>", "<predicate>", "<object>")
+
+_LITERAL = regex.compile(r'^"(.*)"')
+_CAMEL_HUMP = regex.compile(r"(?<=\p{Ll})(?=\p{Lu})")
+_LONE_CAPITAL = regex.compile(r"(?<= )\p{Lu}(?!\p{Lu})")
 
 
 def read_webnlg(paths: Sequence[Path], lang: str) -> Iterator[Example | Dropped]:
@@ -94,3 +100,34 @@ def _read_triples(entry: etree._Element, path: Path) -> list[list[str]]:
             f"{path}, line {entry.sourceline}: the entry has no <mtriple> in a <modifiedtripleset>"
         )
     return triples
+
+
+def parse_triple(text: str) -> list[str]:
+    """Splits `subject | predicate | object`. Where bars are spaced, a bare one is text."""
+    parts = text.split(" | ")
+    parts = [part.strip() for part in (parts if len(parts) == 3 else text.split("|"))]
+    if len(parts) != 3 or not all(parts):
+        raise DorbError(f"{text.strip()!r} is not a triple: write subject | predicate | object")
+    return parts
+
+
+def linearise(triples: Iterable[Sequence[str]]) -> str:
+    """Marks each role, and spells names as a text would."""
+    return " ".join(
+        f"{marker} {_as_words(name)}"
+        for subject, predicate, value in triples
+        for marker, name in zip(
+            ROLE_MARKERS, (subject, _split_camel_case(predicate), value), strict=True
+        )
+    )
+
+
+def _as_words(name: str) -> str:
+    # Quotes mark a literal, and texts leave them out.
+    return " ".join(_LITERAL.sub(r"\1", name).replace("_", " ").split())
+
+
+def _split_camel_case(predicate: str) -> str:
+    """Only for predicates: an entity such as DeKalb must reach the output as it is."""
+    spaced = _CAMEL_HUMP.sub(" ", predicate)
+    return _LONE_CAPITAL.sub(lambda capital: capital[0].lower(), spaced)

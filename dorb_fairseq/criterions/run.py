@@ -16,11 +16,11 @@ from dorb_fairseq.criterions.update import Update
 from dorb_fairseq.criterions.validation import ValidationSubset
 from dorb_fairseq.decoding.probes import check_states
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.evaluation.writing import check_writing
+from dorb_fairseq.evaluation.checks import check_writing
 from dorb_fairseq.records import LOG_FILE
 from dorb_fairseq.rewards import Reward
-from dorb_fairseq.rewards.composing import is_composed
 from dorb_fairseq.schedules.curriculum import Curriculum
+from dorb_fairseq.text.normalise import is_composed
 from dorb_fairseq.verdict import Verdict, format_scores
 
 logger = logging.getLogger(__name__)

@@ -1,18 +1,28 @@
-"""Notices text that would get a score, but a wrong one."""
+"""Notices text that would get a wrong score: in pieces, in another form or in another script."""
 
 import logging
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 import regex
 
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.example import Example
-from dorb_fairseq.rewards.composing import compose, is_composed
+from dorb_fairseq.example import TARGET_LANG, Example
+from dorb_fairseq.rewards import Reward
+from dorb_fairseq.rewards.base import rows_by_language
+from dorb_fairseq.text.languages import NOT_ENGLISH, SPACED, UNSPACED, Writing
+from dorb_fairseq.text.normalise import compose, is_composed
+from dorb_fairseq.text.scripts import (
+    OTHER_UNSEGMENTED_SCRIPTS,
+    UNSEGMENTED_CHARACTER,
+    is_plain_latin,
+)
 from dorb_fairseq.text.sentences import SENTENCE_MARK
 
 logger = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 _PIECES = re.compile(r"▁|\S@@(?: |$)|Ġ\S* Ġ\S* Ġ|\w ##\w|</w>|<0x[0-9A-F]{2}>")
@@ -29,6 +39,25 @@ _TRAITS = [
 _SAMPLE_SIZE = 1000
 _CHARACTER = regex.compile(r"\X")  # with its accents
 _LINES_NAMED = 20
+
+# Real corpora hold a few rows in another script, and many in Latin letters: titles, names and code.
+_STRAY_UNSPACED, _STRAY_SPACED, _STRAY_LATIN = 0.02, 0.1, 1 / 3
+_FOR_MIXED = (
+    f"give each row's language in a table's column {TARGET_LANG}, "
+    "or take one language at a time, or use chrf"
+)
+_FEWEST_WORDS = 3  # fewer may be a name or a number, which any language has
+_LONGEST_WITHOUT_KANA = 30  # characters of Japanese
+
+_UNSPACED = regex.compile(f"(?V1){UNSEGMENTED_CHARACTER}+")
+_BEFORE_GAP = regex.compile(
+    rf"(?V1){UNSEGMENTED_CHARACTER} (?=(?:\p{{P}} )*{UNSEGMENTED_CHARACTER})"
+)
+_HAN_OR_KANA = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Bopomofo}]+")
+_KANA = regex.compile(r"[\p{Hiragana}\p{Katakana}]")
+_LETTERS = regex.compile(r"[\p{L}\p{M}]+")
+_LATIN = regex.compile(r"[\p{Latin}\u0300-\u036f]+")
+_MARK = regex.compile(r"(?V1)[[\p{M}\u200c\u200d]--[\u0300-\u036f]]")
 
 
 def check_outputs(outputs: Sequence[str], examples: Sequence[Example], place: str) -> None:
@@ -103,3 +132,123 @@ def _sample(items: Sequence[T]) -> Sequence[T]:
 
 def _share(pattern: re.Pattern[str], texts: Sequence[str]) -> float:
     return sum(1 for text in texts if pattern.search(text)) / max(len(texts), 1)
+
+
+def check_writing(
+    rewards: Iterable[Reward],
+    examples: Sequence[Example],
+    flag: str,
+    protocol: str | None = None,
+    can_rename: bool = False,
+) -> None:
+    """Split at spaces, Chinese would score 0 however good it was.
+
+    `flag` sets the language and, if it `can_rename`, gives a code to the rows' own name for theirs.
+    A `protocol` that rules the rewards is named in place of them.
+    """
+    found: dict[str, dict[Writing, list[str]]] = {}
+    for reward in rewards:
+        languages = rows_by_language(examples, reward.lang)
+        for lang, rows in languages.items():
+            if not (misreads := reward.in_language(lang).misreads):
+                continue
+            texts = [text for row in rows for text in examples[row].references[:1]]
+            if lang not in found:
+                found[lang] = _by_writing(texts, lang)
+            if not (kind := _misread(found[lang], len(texts), reward, lang)):
+                continue
+            own, name = found[lang][kind], examples[rows[0]].lang
+            alike = SPACED if kind in SPACED else {kind}
+            others = sum(len(group) for other, group in found[lang].items() if other not in alike)
+            is_mixed = others > _STRAY_SPACED * len(texts)
+            code = _usual_language(kind, own)
+            if is_mixed:
+                remedy = _FOR_MIXED
+            elif can_rename and (name or len(languages) > 1):  # a bare code would hold for all rows
+                remedy = f"pass {flag} {name or lang}={code or 'CODE'}"
+            elif name:
+                remedy = f"their {TARGET_LANG} must be {code or 'their language'}, not {name}"
+            else:
+                remedy = f"pass {flag} {code}" if code else f"pass their language as {flag}"
+            share = f"{len(own):,} of {len(texts):,}" if is_mixed else "the"
+            raise DorbError(
+                f"{share} references are {kind.value}, as in {own[0][:20]!r}, "
+                f"and {_cause(reward.name, misreads, lang, protocol)} {remedy}"
+            )
+
+
+def _misread(
+    groups: dict[Writing, list[str]], total: int, reward: Reward, lang: str
+) -> Writing | None:
+    """The script that it would misread in too many of the `total` rows. Fewer draw a warning."""
+    kinds = [kind for kind in groups if kind in reward.in_language(lang).misreads]
+    kinds.sort(key=lambda kind: (kind in UNSPACED, len(groups[kind])), reverse=True)
+    for kind in kinds:
+        stray = _STRAY_UNSPACED if kind in UNSPACED else _STRAY_SPACED
+        if len(groups[kind]) > total * (_STRAY_LATIN if kind is Writing.LATIN else stray):
+            return kind
+    for kind in kinds:
+        texts = groups[kind]
+        if kind in UNSPACED or len(texts) > total * _STRAY_SPACED:
+            problem = "%d of the references are %s, such as %r, and %s reads them as %s"
+            logger.warning(problem, len(texts), kind.value, texts[0][:20], reward.name, lang)
+    return None
+
+
+def _cause(name: str, misreads: frozenset[Writing], lang: str, protocol: str | None) -> str:
+    if protocol:
+        return f"the protocol {protocol} is for English: name --metrics without it, and"
+    if misreads == NOT_ENGLISH:
+        return f"{name} reads only English: choose another metric, and"
+    return f"{name} splits at spaces:" if misreads >= UNSPACED else f"{name} splits them as {lang}:"
+
+
+def _by_writing(texts: Sequence[str], lang: str) -> dict[Writing, list[str]]:
+    """Less the texts that tell nothing, and those that a segmenter has split into words."""
+    groups: dict[Writing, list[str]] = {}
+    for text in texts:
+        if kind := _writing_of(text):
+            groups.setdefault(kind, []).append(text)
+    han = groups.get(Writing.CHINESE, [])  # Japanese has texts without kana too
+    is_short = lang == "ja" and len("".join(han)) <= _LONGEST_WITHOUT_KANA
+    if han and (is_short or len(groups.get(Writing.JAPANESE, ())) > len(han)):
+        groups.setdefault(Writing.JAPANESE, []).extend(groups.pop(Writing.CHINESE))
+    for kind in UNSPACED & groups.keys():
+        text = "\n".join(groups[kind])
+        longest_word = 6 if kind is Writing.OTHER_UNSPACED else 3  # on average
+        if longest_word * len(_BEFORE_GAP.findall(text)) >= _count(_UNSPACED, text):
+            del groups[kind]
+    return groups
+
+
+def _writing_of(text: str) -> Writing | None:
+    if is_plain_latin(text):
+        return Writing.LATIN if len(text.split()) >= _FEWEST_WORDS else None
+    letters, unspaced = _count(_LETTERS, text), _count(_UNSPACED, text)
+    dense = _count(_HAN_OR_KANA, text)  # each says as much as two letters, or more
+    if unspaced + dense > letters - unspaced:
+        if 2 * dense < unspaced:
+            return Writing.OTHER_UNSPACED
+        return Writing.JAPANESE if _KANA.search(text) else Writing.CHINESE
+    if unspaced or len(text.split()) < _FEWEST_WORDS:
+        return None
+    if 2 * _count(_LATIN, text) >= letters:
+        return Writing.LATIN
+    return Writing.MARKED if _MARK.search(text) else Writing.OTHER_SPACED
+
+
+def _usual_language(kind: Writing, texts: Sequence[str]) -> str | None:
+    if kind is not Writing.OTHER_UNSPACED:
+        return {Writing.CHINESE: "zh", Writing.JAPANESE: "ja"}.get(kind)
+    text = "".join(texts[:100])
+    counts = Counter(
+        {
+            lang: len(regex.findall(rf"\p{{Script={script}}}", text))
+            for script, lang in OTHER_UNSEGMENTED_SCRIPTS.items()
+        }
+    )
+    return counts.most_common(1)[0][0]
+
+
+def _count(runs: regex.Pattern, text: str) -> int:
+    return sum(map(len, runs.findall(text)))

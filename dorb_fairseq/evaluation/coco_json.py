@@ -8,7 +8,7 @@ from typing import Any
 
 from dorb_fairseq.corpora.captions import as_id
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.evaluation.table_texts import OUTPUT_NAMES, Side
+from dorb_fairseq.evaluation.text_files import OUTPUT_NAMES, Side
 from dorb_fairseq.example import Example
 from dorb_fairseq.files import content_suffix, open_text, read_start
 

@@ -11,9 +11,8 @@ import numpy as np
 
 from dorb_fairseq import __version__
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.evaluation.checks import warn_of_mismatch, warn_of_normal_forms
+from dorb_fairseq.evaluation.checks import check_writing, warn_of_mismatch, warn_of_normal_forms
 from dorb_fairseq.evaluation.protocols import find_protocol
-from dorb_fairseq.evaluation.writing import check_writing
 from dorb_fairseq.example import Example
 from dorb_fairseq.prepared.summaries import SENTENCE_BREAK, with_line_breaks
 from dorb_fairseq.rewards import Reward, load_reward

@@ -11,18 +11,24 @@ from dorb_fairseq.corpora.captions import as_id
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.evaluation.checks import check_outputs
 from dorb_fairseq.evaluation.coco_json import is_coco, read_results
-from dorb_fairseq.evaluation.file_kinds import read_lines_or_table
 from dorb_fairseq.evaluation.generate_log import (
     Outputs,
     count_inputs,
     is_generate_log,
     read_generate_log,
 )
-from dorb_fairseq.evaluation.other_inputs import check_inputs, check_one_split
+from dorb_fairseq.evaluation.input_checks import check_inputs, check_one_split
 from dorb_fairseq.evaluation.references import count_to_last_text
 from dorb_fairseq.evaluation.row_matching import in_order_of
-from dorb_fairseq.evaluation.table_texts import OUTPUT_NAMES, REFERENCE_NAMES, Side, first_text
+from dorb_fairseq.evaluation.text_files import (
+    OUTPUT_NAMES,
+    REFERENCE_NAMES,
+    Side,
+    first_text,
+    read_lines_or_table,
+)
 from dorb_fairseq.example import Example
+from dorb_fairseq.files import EncodingError
 from dorb_fairseq.text.lines import from_one_line
 
 logger = logging.getLogger(__name__)
@@ -37,17 +43,14 @@ class OutputFile(NamedTuple):
 
 def read_output_file(path: Path, side: Side) -> OutputFile:
     try:
-        return _read_output_file(path, side)
-    except DorbError as error:  # The readers know only one flag for encodings.
-        raise DorbError(str(error).replace("pass --encoding", "pass --hyp-encoding")) from error
-
-
-def _read_output_file(path: Path, side: Side) -> OutputFile:
-    if is_coco(path, side):
-        found = read_results(path, side.layout.encoding)
-        size = range(len(found), len(found) + 1)
-        return OutputFile(path, size, lambda e: Outputs(_match_images(found, e, path)))
-    content = read_lines_or_table(path, side)
+        if is_coco(path, side):
+            found = read_results(path, side.layout.encoding)
+            size = range(len(found), len(found) + 1)
+            return OutputFile(path, size, lambda e: Outputs(_match_images(found, e, path)))
+        content = read_lines_or_table(path, side)
+    except EncodingError as error:
+        error.flag = "--hyp-encoding"
+        raise
     if isinstance(content, dict):
         size = range(len(content), len(content) + 1)
         return OutputFile(path, size, partial(_match_rows, content, side, path), is_table=True)

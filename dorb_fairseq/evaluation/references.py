@@ -9,10 +9,9 @@ from dorb_fairseq.corpora.table_files import is_table, saved_splits
 from dorb_fairseq.corpora.webnlg import read_webnlg
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.evaluation.coco_json import is_coco, read_annotations
-from dorb_fairseq.evaluation.file_kinds import read_lines_or_table
 from dorb_fairseq.evaluation.generate_log import is_generate_log
 from dorb_fairseq.evaluation.row_matching import in_order_of, pooled
-from dorb_fairseq.evaluation.table_texts import Side
+from dorb_fairseq.evaluation.text_files import Side, read_lines_or_table
 from dorb_fairseq.example import Example
 from dorb_fairseq.files import content_suffix
 from dorb_fairseq.prepared import read_examples

@@ -8,11 +8,10 @@ from pathlib import Path
 from dorb_fairseq.corpora.captions import as_id
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.evaluation.generate_log import Outputs
-from dorb_fairseq.evaluation.other_inputs import check_inputs
-from dorb_fairseq.evaluation.table_texts import Side, first_text
+from dorb_fairseq.evaluation.input_checks import check_inputs
+from dorb_fairseq.evaluation.text_files import Side, first_text
 from dorb_fairseq.example import ALL_ROWS, Example
-from dorb_fairseq.prepared.vocabulary import tidy_spaces
-from dorb_fairseq.text.likeness import fold
+from dorb_fairseq.text.normalise import fold, tidy_spaces
 
 _FRAME_INDEX = ("column 1", "Unnamed: 0", "__index_level_0__")  # as a data frame saves its own
 

@@ -8,10 +8,9 @@ from pathlib import Path
 from dorb_fairseq.corpora.webnlg import read_webnlg
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
-from dorb_fairseq.planning.accuracy import Accuracy, cases_of, order_accuracy
-from dorb_fairseq.planning.graph import check_triples
+from dorb_fairseq.planning.model import check_triples
 from dorb_fairseq.planning.planner import Planner
-from dorb_fairseq.planning.training import Epoch, train_planner
+from dorb_fairseq.planning.training import Accuracy, Epoch, cases_of, order_accuracy, train_planner
 
 logger = logging.getLogger(__name__)
 

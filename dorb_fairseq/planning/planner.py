@@ -2,22 +2,28 @@
 
 import copy
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import torch
 
+from dorb_fairseq.corpora import Dropped
+from dorb_fairseq.corpora.webnlg import linearise
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.example import Example
 from dorb_fairseq.files import open_bytes, write_whole
-from dorb_fairseq.planning.graph import Graph, GraphBatch, check_triples
-from dorb_fairseq.planning.mentions import Triples
-from dorb_fairseq.planning.model import PlanNetwork
+from dorb_fairseq.planning.mentions import Triples, mention_order
+from dorb_fairseq.planning.model import Graph, GraphBatch, PlanNetwork, check_triples
 
 FORMAT = "dorb-planner"
 FORMAT_VERSION = 1
 
 _BATCH_SIZE = 256
 _TIE = 1e-9
+
+_BATCH_INPUTS = 256
 
 
 class Planner:
@@ -98,3 +104,22 @@ def _pick_greedily(network: PlanNetwork, batch: GraphBatch) -> list[list[int]]:
         last = torch.zeros_like(visited).scatter_(1, picks[-1][:, None], True)
         visited = visited | last
     return torch.stack(picks, dim=1).tolist()
+
+
+def source_as_stated(example: Example, reference: str) -> str:
+    """In the order of one reference, which only training may know."""
+    return _source(example, mention_order(example.extras["triples"], reference))
+
+
+def in_planned_order(
+    examples: Iterable[Example | Dropped], planner: Planner
+) -> Iterator[Example | Dropped]:
+    remaining = iter(examples)
+    while batch := list(islice(remaining, _BATCH_INPUTS)):
+        orders = iter(planner.order([e.extras["triples"] for e in batch if isinstance(e, Example)]))
+        for e in batch:
+            yield replace(e, source=_source(e, next(orders))) if isinstance(e, Example) else e
+
+
+def _source(example: Example, order: Sequence[int]) -> str:
+    return linearise(example.extras["triples"][index] for index in order)

@@ -1,9 +1,10 @@
-"""Teaches a planner to pick, at each step, the triple that a text states next."""
+"""Teaches a planner to pick the triple that a text states next, and measures its accuracy."""
 
 import copy
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 import torch
@@ -11,15 +12,59 @@ from torch import Tensor
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
-from dorb_fairseq.planning.accuracy import Case, order_accuracy
-from dorb_fairseq.planning.graph import Graph, GraphBatch
-from dorb_fairseq.planning.mentions import stated_order
-from dorb_fairseq.planning.model import PlanNetwork
+from dorb_fairseq.planning.mentions import Triples, mention_order, stated_order
+from dorb_fairseq.planning.model import Graph, GraphBatch, PlanNetwork
 from dorb_fairseq.planning.planner import Planner
 
 BATCH_SIZE = 128
 LEARNING_RATE = 4e-3
 WEIGHT_DECAY = 0.05
+
+
+class Case(NamedTuple):
+    """An input, and the different orders in which its references state it."""
+
+    triples: Triples
+    category: str
+    orders: frozenset[tuple[int, ...]]
+
+
+class Accuracy(NamedTuple):
+    """Shares of `inputs`, from 0 to 1."""
+
+    inputs: int
+    planned: float
+    given: float
+    random: float  # the expectation for a uniformly random order
+
+
+def cases_of(examples: Iterable[Example]) -> list[Case]:
+    """Leaves out the inputs that have no references."""
+    return [
+        Case(
+            triples := example.extras["triples"],
+            example.extras.get("category", ""),
+            frozenset(tuple(mention_order(triples, text)) for text in example.references),
+        )
+        for example in examples
+        if example.references
+    ]
+
+
+def order_accuracy(
+    cases: Sequence[Case], planned: Sequence[Sequence[int]], least_triples: int = 2
+) -> Accuracy | None:
+    """Over the inputs with at least so many triples, if there are any."""
+    rows = [
+        (
+            tuple(order) in case.orders,
+            tuple(range(len(case.triples))) in case.orders,
+            len(case.orders) / math.factorial(len(case.triples)),
+        )
+        for case, order in zip(cases, planned, strict=True)
+        if len(case.triples) >= least_triples
+    ]
+    return Accuracy(len(rows), *map(fmean, zip(*rows, strict=True))) if rows else None
 
 
 class Epoch(NamedTuple):

@@ -1,19 +1,30 @@
-"""The regions of every image in one file of float16 rows, which is read through a memory map."""
+"""What a folder for captioning holds: plain captions, and each image's region features.
+
+The features are float16 rows in one file, which is read through a memory map.
+"""
 
 import json
 from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
+import regex
 from msgspec import Struct
 
 from dorb_fairseq.corpora.bottom_up import Regions
+from dorb_fairseq.corpora.captions import ImageName
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.prepared.manifest import read_stored
+from dorb_fairseq.prepared.examples import read_examples
+from dorb_fairseq.prepared.manifest import read_manifest, read_stored
+from dorb_fairseq.text.normalise import tidy_spaces
 
 FORMAT_VERSION = 1
 _VALUES_FILE, _INDEX_FILE = "features.bin", "features.json"
 _DTYPE = np.dtype("<f2")
+
+_LOOSE_CLITIC = regex.compile(r"(?<=\w) (?=(?:'(?:s|m|d|re|ve|ll)|n't)\b)")  # Flickr's "dog 's"
+_INSIDE_WORD = r"(?<=\w)['/-](?=\w)|(?<=\d)[.,:](?=\d)"
+_PUNCTUATION = regex.compile(rf"(?!{_INSIDE_WORD}|[&%#@_])[\p{{P}}`]")
 
 
 class _Index(Struct):
@@ -71,3 +82,23 @@ class FeatureStore:
     def __reduce__(self) -> tuple[type, tuple[Path]]:
         # Pickling the map would copy all of it into each spawned worker.
         return type(self), (self._folder,)
+
+
+def plain_caption(caption: str) -> str:
+    """Lower case, and no punctuation but what holds `dog's`, `t-shirt` or `3.5` together."""
+    text = _LOOSE_CLITIC.sub("", caption.lower().replace("’", "'"))
+    return tidy_spaces(_PUNCTUATION.sub(" ", text))
+
+
+def list_images(folder: Path) -> list[ImageName]:
+    """The images of all splits, each once."""
+    ids: dict[str, str] = {}
+    for split in read_manifest(folder).splits:
+        for example in read_examples(folder, split):
+            file, image_id = ImageName.of(example)
+            if ids.setdefault(file, image_id) != image_id:
+                raise DorbError(
+                    f"the images with the ids {ids[file]} and {image_id} are both named {file}: "
+                    "put its folder before each name"
+                )
+    return list(map(ImageName, ids, ids.values()))

@@ -11,8 +11,8 @@ import sentencepiece
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import open_bytes
-from dorb_fairseq.prepared.losses import Losses
-from dorb_fairseq.prepared.vocabulary import EOS, SPECIALS, UNK, Vocabulary, tidy_spaces
+from dorb_fairseq.prepared.vocabulary import EOS, SPECIALS, UNK, Losses, Vocabulary
+from dorb_fairseq.text.normalise import tidy_spaces
 
 MODEL_FILE = "sentencepiece.model"
 

@@ -10,16 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.prepared.language_tags import language_tag, language_tags, needs_languages
-from dorb_fairseq.prepared.losses import BESIDE_ADDED_TOKENS, Losses
-from dorb_fairseq.prepared.vocabulary import Vocabulary, tidy_spaces
+from dorb_fairseq.prepared.vocabulary import BESIDE_ADDED_TOKENS, Losses, Vocabulary
 from dorb_fairseq.pretrained import load_tokenizer
+from dorb_fairseq.text.normalise import tidy_spaces
 
 logger = logging.getLogger(__name__)
+
 
 TOKENIZER_FOLDER = "tokenizer"
 
 _ODD_SPACE = re.compile(r"[^\S ]")
+
+_NLLB_TAG = re.compile(r"[a-z]{3}_[A-Z][a-z]{3}")
+_SAME_LANGUAGE = 5  # langcodes' distance between two regions. A related language is further.
 
 
 class TokenizerVocabulary(Vocabulary):
@@ -270,3 +273,28 @@ def _symbols(tokenizer: Any) -> list[str]:
         token if (token := tokens.get(index, "")).split() == [token] else f"<id:{index}>"
         for index in range(max(tokens) + 1)
     ]
+
+
+def needs_languages(tokenizer: Any) -> bool:
+    """Left unsaid, both of its languages would be English."""
+    return hasattr(tokenizer, "tgt_lang") and not tokenizer.init_kwargs.get("tgt_lang")
+
+
+def language_tags(tokenizer: Any) -> list[str]:
+    listed = getattr(tokenizer, "lang_code_to_id", None)
+    return list(listed or filter(_NLLB_TAG.fullmatch, tokenizer.get_added_vocab()))
+
+
+def language_tag(tokenizer: Any, name: str, lang: str) -> str:
+    """A multilingual tokenizer's tag for a language: `de` is `de_DE` or `deu_Latn`."""
+    import langcodes
+
+    tags = language_tags(tokenizer)
+    if langcodes.tag_is_valid(lang):
+        tag = langcodes.closest_supported_match(lang, tags, _SAME_LANGUAGE)
+        if tag:
+            return tag
+    raise DorbError(
+        f"{name} is multilingual, and has no tag for the language {lang!r}: "
+        f"give a --source-lang and a --target-lang such as {' or '.join(tags[:2])}"
+    )

@@ -17,8 +17,8 @@ import regex
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import open_bytes
-from dorb_fairseq.prepared.losses import RARE_WORDS
-from dorb_fairseq.prepared.vocabulary import EOS, SPECIALS, UNK, Vocabulary, tidy_spaces
+from dorb_fairseq.prepared.vocabulary import EOS, RARE_WORDS, SPECIALS, UNK, Vocabulary
+from dorb_fairseq.text.normalise import tidy_spaces
 from dorb_fairseq.text.scripts import UNSEGMENTED_CHARACTER
 
 SLOTS = tuple(f"<slot-{number}>" for number in range(200))

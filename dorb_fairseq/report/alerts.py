@@ -8,9 +8,8 @@ from statistics import NormalDist, fmean
 import numpy as np
 
 from dorb_fairseq.records import RoundRecord
-from dorb_fairseq.report.metrics import LENGTH, Metric
-from dorb_fairseq.report.run import Run
-from dorb_fairseq.report.series import Series
+from dorb_fairseq.report.run import Run, Series
+from dorb_fairseq.report.styles import LENGTH, Style
 
 _ROUNDS_FOR_SCORES = 8  # fewer tell too little about the noise
 _ROUNDS_FOR_LENGTH = 3
@@ -29,7 +28,7 @@ class Alert:
     advice: str
 
 
-def find_alerts(run: Run, metrics: Mapping[str, Metric]) -> list[Alert]:
+def find_alerts(run: Run, metrics: Mapping[str, Style]) -> list[Alert]:
     return [*_falling_scores(run, metrics), *_length_drift(run), *_idle_bandit(run, metrics)]
 
 
@@ -45,7 +44,7 @@ def _rounds_for_bandit(run: Run) -> int:
     return _ROUNDS_FOR_AN_ARM * max(len(run.probabilities), 2) * max(len(run.children), 1)
 
 
-def _falling_scores(run: Run, metrics: Mapping[str, Metric]) -> Iterator[Alert]:
+def _falling_scores(run: Run, metrics: Mapping[str, Style]) -> Iterator[Alert]:
     scores = {name: s for name, s in run.scores.items() if len(s) >= _ROUNDS_FOR_SCORES}
     rose = [name for name, s in scores.items() if s.change > 2 * s.standard_error]
     fell = [
@@ -94,7 +93,7 @@ def _length_drift(run: Run) -> Iterator[Alert]:
         )
 
 
-def _idle_bandit(run: Run, metrics: Mapping[str, Metric]) -> Iterator[Alert]:
+def _idle_bandit(run: Run, metrics: Mapping[str, Style]) -> Iterator[Alert]:
     arms = run.probabilities
     if len(arms) < 2 or len(run.rounds) < _rounds_for_bandit(run) or not _is_bandit(run):
         return
@@ -154,5 +153,5 @@ def _leads(rounds: Sequence[RoundRecord], arms: Sequence[str]) -> Iterator[float
         yield (drawn - chance) @ feedback / math.sqrt(variance) if variance > 1e-12 else 0.0
 
 
-def _from_to(series: Series, metric: Metric) -> str:
+def _from_to(series: Series, metric: Style) -> str:
     return f"from {metric.format(series.origin)} to {metric.format(series.recent)}"

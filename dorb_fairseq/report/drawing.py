@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from dorb_fairseq.report.metrics import Metric
-from dorb_fairseq.report.series import Series
+from dorb_fairseq.report.run import Series
+from dorb_fairseq.report.styles import Style
 
 Choices = Sequence[tuple[int, str | None]]  # each round's last update, and what was chosen for it
 
@@ -20,7 +20,7 @@ _GREY = "#6b7280"
 
 
 def draw_score(
-    figure: Figure, series: Series, metric: Metric, choices: Choices, arms: Mapping[str, Metric]
+    figure: Figure, series: Series, metric: Style, choices: Choices, arms: Mapping[str, Style]
 ) -> None:
     axes = _timeline(figure, metric.label, choices, arms)
     updates, values = series.updates, series.values * metric.scale
@@ -36,7 +36,7 @@ def draw_score(
     _legend(figure, _patches(choices, arms), "Trained on")
 
 
-def draw_runs(figure: Figure, metric: Metric, runs: Sequence[tuple[Metric, Series]]) -> None:
+def draw_runs(figure: Figure, metric: Style, runs: Sequence[tuple[Style, Series]]) -> None:
     axes = _timeline(figure, metric.label)
     for look, series in runs:
         _trend(axes, series, metric.scale, color=look.colour, ls=look.dashes, label=look.label)
@@ -50,11 +50,11 @@ def draw_probabilities(
     figure: Figure,
     probabilities: Mapping[str, Series],
     choices: Choices,
-    arms: Mapping[str, Metric],
+    arms: Mapping[str, Style],
 ) -> None:
     axes = _timeline(figure, "Probability", choices, arms)
     for name, series in probabilities.items():
-        look = arms.get(name) or Metric(name, _GREY)
+        look = arms.get(name) or Style(name, _GREY)
         updates, values = _pooled(series.updates), _pooled(series.values)
         marker = "o" * (len(series) == 1)
         axes.plot(
@@ -64,7 +64,7 @@ def draw_probabilities(
     _legend(figure, axes.get_lines())
 
 
-def draw_controller(figure: Figure, choices: Choices, children: Mapping[str, Metric]) -> None:
+def draw_controller(figure: Figure, choices: Choices, children: Mapping[str, Style]) -> None:
     axes = _timeline(figure, "Child in force")
     edges, shares = _shares(choices, list(children), stripes=_MAX_POINTS)
     for row, (share, look) in enumerate(zip(shares, children.values(), strict=True)):
@@ -95,7 +95,7 @@ def duration(seconds: float) -> str:
 
 
 def _timeline(
-    figure: Figure, label: str, choices: Choices = (), arms: Mapping[str, Metric] | None = None
+    figure: Figure, label: str, choices: Choices = (), arms: Mapping[str, Style] | None = None
 ) -> Axes:
     """Axes over updates, above a strip in the colour of each round's arm if there are choices."""
     if choices and arms:
@@ -136,7 +136,7 @@ def _mark_start(axes: Axes, value: float) -> None:
     )
 
 
-def _patches(choices: Choices, arms: Mapping[str, Metric]) -> list[Patch]:
+def _patches(choices: Choices, arms: Mapping[str, Style]) -> list[Patch]:
     chosen = {name for _, name in choices}
     return [Patch(color=arm.colour, label=arm.label) for n, arm in arms.items() if n in chosen]
 

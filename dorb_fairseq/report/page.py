@@ -1,23 +1,30 @@
-"""Fills the page's template, which escapes every value."""
+"""Fills the page's template, which escapes every value, and marks up the outputs in it."""
 
 import base64
+import difflib
 import json
+import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
 import jinja2
+import numpy as np
 
 from dorb_fairseq import __version__
-from dorb_fairseq.report import charts, highlights
+from dorb_fairseq.report import charts
 from dorb_fairseq.report.alerts import Alert, pending_checks
-from dorb_fairseq.report.images import render
-from dorb_fairseq.report.metrics import LENGTH, Metric
+from dorb_fairseq.report.charts import render
 from dorb_fairseq.report.run import Run
+from dorb_fairseq.report.styles import LENGTH, Style
+
+# Words, but single characters in Chinese, Japanese and Thai, which have no spaces.
+_PIECE = re.compile(r"[^\W\u0e00-\u0e7f\u3040-\u9fff]+|.", re.DOTALL)
+_MAX_LOG_WEIGHT = 2
 
 
 def render_page(
-    runs: Sequence[Run], metrics: Mapping[str, Metric], alerts: Mapping[Run, Sequence[Alert]]
+    runs: Sequence[Run], metrics: Mapping[str, Style], alerts: Mapping[Run, Sequence[Alert]]
 ) -> str:
     return (
         _environment()
@@ -44,7 +51,9 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {"data_url": _data_url, "counted": _counted}
     environment.globals |= {
         "charts": charts,
-        "highlights": highlights,
+        "changed_pieces": changed_pieces,
+        "advantage_shades": advantage_shades,
+        "weight_shades": weight_shades,
         "LENGTH": LENGTH,
         "pending_checks": pending_checks,
         "version": __version__,
@@ -75,3 +84,26 @@ def _plain(value: Any) -> str:
     if value is None:
         return "–"
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def changed_pieces(before: str, after: str) -> tuple[list[tuple[str, bool]], ...]:
+    """Each text in pieces, each with whether the other text lacks it."""
+    old, new = _PIECE.findall(before), _PIECE.findall(after)
+    # A space alone is no common ground, or every rewritten phrase would fall apart.
+    edits = difflib.SequenceMatcher(str.isspace, old, new).get_opcodes()
+    return (
+        [("".join(old[i:j]), edit != "equal") for edit, i, j, _, _ in edits if i < j],
+        [("".join(new[i:j]), edit != "equal") for edit, _, _, i, j in edits if i < j],
+    )
+
+
+def advantage_shades(advantages: Sequence[float]) -> list[float]:
+    """From -1 to 1, against the sample's largest advantage."""
+    finite = np.nan_to_num(advantages, posinf=0, neginf=0)
+    return (finite / (abs(finite).max(initial=0) or 1)).tolist()
+
+
+def weight_shades(weights: Sequence[float]) -> list[float]:
+    """From -1 to 1 on a log scale, 0 being the neutral weight of 1."""
+    logs = np.log(np.maximum(np.nan_to_num(weights, nan=1), 1e-9))
+    return np.clip(logs / _MAX_LOG_WEIGHT, -1, 1).tolist()

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from dorb_fairseq.files import require_own, write_whole
 from dorb_fairseq.report import charts
-from dorb_fairseq.report.images import render
-from dorb_fairseq.report.metrics import Metric
+from dorb_fairseq.report.charts import render
 from dorb_fairseq.report.run import Run
+from dorb_fairseq.report.styles import Style
 
 _PAGE_TITLE = " · dorb report</title>".encode()
 # Our plots are Matplotlib's and exactly 3.4 inches wide, and the PDFs have no date.
@@ -28,7 +28,7 @@ def write_report(path: Path, page: str, plots: Mapping[Path, bytes]) -> None:
 
 
 def render_plots(
-    runs: Sequence[Run], metrics: Mapping[str, Metric], folder: Path, kind: str
+    runs: Sequence[Run], metrics: Mapping[str, Style], folder: Path, kind: str
 ) -> dict[Path, bytes]:
     plots, taken = {}, set()
     for chart in _all_charts(runs, metrics):
@@ -50,7 +50,7 @@ def _is_plot(content: bytes) -> bool:
     return bool(_PNG_START.match(content))
 
 
-def _all_charts(runs: Sequence[Run], metrics: Mapping[str, Metric]) -> Iterator[charts.Chart]:
+def _all_charts(runs: Sequence[Run], metrics: Mapping[str, Style]) -> Iterator[charts.Chart]:
     if len(runs) > 1:
         yield from charts.comparison_charts(runs, metrics)
     for run in runs:

@@ -10,8 +10,8 @@ import numpy as np
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.limits import example_excess, outputs_excess
-from dorb_fairseq.rewards.composing import compose, composed_examples
 from dorb_fairseq.text.languages import Writing, language_of
+from dorb_fairseq.text.normalise import compose, composed_examples
 
 
 class MissingExtra(DorbError):

@@ -9,13 +9,13 @@ import numpy as np
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.rewards.base import MeanReward, rows_by_language
-from dorb_fairseq.rewards.composing import compose
 from dorb_fairseq.rewards.kernels.bags import ORDER, Bags, Frequencies, clipped_cosines, count_bags
 from dorb_fairseq.rewards.kernels.texts import group_by_references
 from dorb_fairseq.rewards.rouge import word_tokenizer
 from dorb_fairseq.rewards.tokenizers.base import Tokenizer
 from dorb_fairseq.rewards.tokenizers.captions import CaptionTokenizer
 from dorb_fairseq.text.languages import UNSPACED, Writing, language_of
+from dorb_fairseq.text.normalise import compose
 
 _SIGMA = 6.0
 _END = 0  # stands among the words' hashes for a text's end

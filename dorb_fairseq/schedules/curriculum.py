@@ -3,14 +3,16 @@
 import json
 import math
 import random
+from collections import deque
 from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.schedules.bandits import HierarchicalBandit, SingleBandit
 from dorb_fairseq.schedules.base import Round, Schedule, Settings
 from dorb_fairseq.schedules.fixed import Alternating, Random, Weighted
-from dorb_fairseq.schedules.scaling import Feedback
 from dorb_fairseq.user_code import load_object
 
 BUILT_IN: dict[str, type[Schedule]] = {
@@ -20,6 +22,8 @@ BUILT_IN: dict[str, type[Schedule]] = {
     "random": Random,
     "weighted": Weighted,
 }
+
+NEUTRAL = 0.5
 
 
 def load_schedule(spec: str, settings: Settings) -> Schedule:
@@ -119,3 +123,39 @@ class Curriculum:
         self._probabilities = probabilities
         draw = random.Random(f"round {update} of {self._settings.seed}")
         (self.arm,) = draw.choices(range(count), probabilities)
+
+
+class QuantileScaler:
+    """0 under the 20th percentile of recent values, 1 over the 80th, and linear between."""
+
+    def __init__(self, history: int) -> None:
+        self._recent: deque[float] = deque(maxlen=history)
+
+    def __call__(self, value: float) -> float:
+        """Scales a value, which then joins the history."""
+        scaled = self._scale(value)
+        self._recent.append(value)
+        return scaled
+
+    def _scale(self, value: float) -> float:
+        if len(self._recent) < 2:
+            return NEUTRAL
+        low, high = np.percentile(self._recent, [20, 80]).tolist()
+        if low == high:
+            return NEUTRAL
+        return min(max((value - low) / (high - low), 0.0), 1.0)
+
+
+class Feedback:
+    """Scales one metric's score itself (`level`), or its change over the round (`gain`)."""
+
+    def __init__(self, kind: str, history: int, start: float) -> None:
+        self._is_gain = kind == "gain"
+        self._scaler = QuantileScaler(history)
+        self._last = start
+        if not self._is_gain:
+            self._scaler(start)
+
+    def __call__(self, score: float) -> float:
+        gain, self._last = score - self._last, score
+        return self._scaler(gain if self._is_gain else score)

@@ -13,7 +13,7 @@ from torch import Tensor
 from dorb_fairseq.decoding.codec import Batch
 from dorb_fairseq.decoding.penalty import with_decoder_penalty
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.evaluation.writing import check_writing
+from dorb_fairseq.evaluation.checks import check_writing
 from dorb_fairseq.example import Example
 from dorb_fairseq.flags import check_ranges
 from dorb_fairseq.prepared.examples import ItemExamples, read_examples

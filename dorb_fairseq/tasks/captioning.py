@@ -17,9 +17,8 @@ from dorb_fairseq.corpora.image_files import read_picture
 from dorb_fairseq.decoding.codec import Batch
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
-from dorb_fairseq.prepared.captions import plain_caption
 from dorb_fairseq.prepared.examples import ItemExamples, read_examples
-from dorb_fairseq.prepared.features import FeatureStore, as_stored
+from dorb_fairseq.prepared.features import FeatureStore, as_stored, plain_caption
 from dorb_fairseq.prepared.image_encoder import ImageEncoder
 from dorb_fairseq.prepared.words import SLOTS
 from dorb_fairseq.tasks.base import PreparedTask

@@ -12,8 +12,7 @@ from fairseq.data.data_utils import infer_language_pair
 from fairseq.scoring import BaseScorer, register_scorer
 
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.evaluation.checks import check_outputs
-from dorb_fairseq.evaluation.writing import check_writing
+from dorb_fairseq.evaluation.checks import check_outputs, check_writing
 from dorb_fairseq.example import Example
 from dorb_fairseq.patching import Method, around
 from dorb_fairseq.prepared.manifest import MANIFEST_FILE, read_manifest

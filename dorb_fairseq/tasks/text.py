@@ -5,7 +5,7 @@ from typing import Any
 
 from fairseq.tasks import register_task
 
-from dorb_fairseq.corpora.triples import linearise, parse_triple
+from dorb_fairseq.corpora.webnlg import linearise, parse_triple
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.planning.planner import Planner

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from dorb_fairseq.cli.values import add_encoding
+from dorb_fairseq.cli.options import add_encoding
 from dorb_fairseq.corpora.cnndm import lead, read_cnndm
 from dorb_fairseq.example import Example
 

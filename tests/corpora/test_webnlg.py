@@ -3,8 +3,7 @@ import tarfile
 import pytest
 
 from dorb_fairseq.corpora import Dropped
-from dorb_fairseq.corpora.triples import linearise, parse_triple
-from dorb_fairseq.corpora.webnlg import read_webnlg
+from dorb_fairseq.corpora.webnlg import linearise, parse_triple, read_webnlg
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 

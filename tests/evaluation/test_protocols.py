@@ -9,7 +9,7 @@ import sacrebleu
 from rouge_score.rouge_scorer import RougeScorer
 
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.evaluation import normalise
+from dorb_fairseq.evaluation import protocols
 from dorb_fairseq.evaluation.metrics import Metrics
 from dorb_fairseq.files import read_lines
 from dorb_fairseq.rewards import Example
@@ -50,8 +50,8 @@ def test_without_a_protocol_scores_are_sacrebleu_s_and_ter_passes_100():
 
 
 def test_webnlg_folds_outputs_before_splitting_and_references_after():
-    assert normalise.webnlg_output("Ærø's 1½ km_2.") == "aero ' s 1 1 / 2 km_2 ."
-    assert normalise.webnlg_reference("Ærø's 1½ km_2 €") == "aero ' s 1 1/2 km_2 eur"
+    assert protocols.normalise_webnlg_output("Ærø's 1½ km_2.") == "aero ' s 1 1 / 2 km_2 ."
+    assert protocols.normalise_webnlg_reference("Ærø's 1½ km_2 €") == "aero ' s 1 1/2 km_2 eur"
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_coco_equals_pycocoevalcap_without_a_shared_4_gram():
 
 def test_squad_equals_pycocoevalcap_on_tokenised_questions(shared):
     questions = list(read_lines(shared / "data/squad/du_split/processed/tgt-test.txt.xz"))
-    assert list(map(normalise.question, questions)) == questions
+    assert list(map(protocols.normalise_question, questions)) == questions
     outputs, references = questions[1:401], [[text] for text in questions[:400]]
     expected = coco_caption_scores(
         dict(enumerate([o] for o in outputs)), dict(enumerate(references))

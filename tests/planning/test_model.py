@@ -1,7 +1,6 @@
 import torch
 
-from dorb_fairseq.planning.graph import Graph, GraphBatch
-from dorb_fairseq.planning.model import RelationalLayer
+from dorb_fairseq.planning.model import Graph, GraphBatch, RelationalLayer
 
 CHAIN = [("Ada", "homeTown", "Oslo"), ("Oslo", "country", "Norway")]
 TANGLE = [("A", "p", "B"), ("A", "q", "B"), ("B", "p", "A"), ("C", "r", "C"), ("A", "r", "C")]

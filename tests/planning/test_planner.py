@@ -4,8 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.planning.graph import MAX_TRIPLES
-from dorb_fairseq.planning.model import PlanNetwork
+from dorb_fairseq.planning.model import MAX_TRIPLES, PlanNetwork
 from dorb_fairseq.planning.planner import Planner
 
 WORDS = ["ada", "oslo", "norway", "home", "town", "<job>"]

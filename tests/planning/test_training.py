@@ -4,8 +4,7 @@ import pytest
 import torch
 
 from dorb_fairseq.example import Example
-from dorb_fairseq.planning.accuracy import Accuracy, cases_of, order_accuracy
-from dorb_fairseq.planning.training import train_planner
+from dorb_fairseq.planning.training import Accuracy, cases_of, order_accuracy, train_planner
 
 RANKED = ["birthPlace", "school", "employer", "deathPlace"]
 

@@ -8,10 +8,9 @@ from dorb_fairseq.corpora import Dropped
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.prepared import build, read_examples, read_manifest
-from dorb_fairseq.prepared.build import build_folder
+from dorb_fairseq.prepared.build import Settings, build_folder
 from dorb_fairseq.prepared.examples import ItemExamples
 from dorb_fairseq.prepared.pieces import PieceVocabulary
-from dorb_fairseq.prepared.settings import Settings
 
 SETTINGS = Settings("wmt", "en", "de", vocab_size=400, max_length=10)
 ONE = Example("one", ["eins", "ein\u2028s"], {"category": "number"})

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from dorb_fairseq.corpora.bottom_up import read_array
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.prepared import read_examples, read_manifest
-from dorb_fairseq.prepared.captions import plain_caption
-from dorb_fairseq.prepared.features import FeatureStore
+from dorb_fairseq.prepared.features import FeatureStore, plain_caption
 from dorb_fairseq.rewards.tokenizers.ptb import caption_words
 from tests import captioned
 from tests.captioned import regions, tsv_row

@@ -10,8 +10,7 @@ from dorb_fairseq.cli import main
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.prepared import read_examples, read_manifest
-from dorb_fairseq.prepared.build import build_folder
-from dorb_fairseq.prepared.settings import Settings
+from dorb_fairseq.prepared.build import Settings, build_folder
 
 ROWS = "source,target\n" + "".join(f"text {n},short {n}\n" for n in range(9))
 LOOKALIKES = [

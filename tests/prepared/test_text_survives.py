@@ -10,9 +10,8 @@ from hypothesis import given
 from dorb_fairseq.cli.prepare.summary import describe
 from dorb_fairseq.example import Example
 from dorb_fairseq.files import read_lines
-from dorb_fairseq.prepared.build import build_folder
+from dorb_fairseq.prepared.build import Settings, build_folder
 from dorb_fairseq.prepared.pieces import PieceVocabulary
-from dorb_fairseq.prepared.settings import Settings
 from dorb_fairseq.prepared.vocabulary import SPECIALS
 from dorb_fairseq.prepared.words import WordVocabulary
 from dorb_fairseq.text.lines import from_one_line, to_one_line

@@ -9,7 +9,7 @@ import sys
 import pytest
 import transformers
 
-from dorb_fairseq import extras
+from dorb_fairseq import pretrained
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.pretrained import load_image_model, load_model, load_pretrained
 from tests import toy
@@ -65,10 +65,10 @@ def test_a_library_that_cannot_work_is_refused_for_its_true_reason(
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "peft", raising=False)
     with pytest.raises(DorbError, match=message):
-        extras.import_extra("peft", "--lora-rank")
+        pretrained.import_extra("peft", "--lora-rank")
 
 
-@pytest.mark.parametrize("library", extras.LIBRARIES)
+@pytest.mark.parametrize("library", pretrained.LIBRARIES)
 def test_the_oldest_versions_are_those_that_pip_is_told(library):
-    oldest = extras.LIBRARIES[library][1]
+    oldest = pretrained.LIBRARIES[library][1]
     assert f'"{library}>={oldest}"' in (toy.ROOT / "pyproject.toml").read_text()

@@ -1,7 +1,7 @@
 import pytest
 
 from dorb_fairseq.report.alerts import find_alerts
-from dorb_fairseq.report.metrics import describe_metrics
+from dorb_fairseq.report.styles import metric_styles
 from tests.report.simulated import as_run, simulate
 
 SEEDS = range(20)
@@ -11,7 +11,7 @@ TRADE = {arm: {"bleu": -0.0015, "chrf": 0.0008} for arm in ("bleu", "chrf")}
 
 def alerts(lines, **settings):
     run = as_run(lines, settings=settings)
-    return find_alerts(run, describe_metrics([run]))
+    return find_alerts(run, metric_styles([run]))
 
 
 def runs_warned(title, count, effects=None, **options):

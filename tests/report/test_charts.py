@@ -4,13 +4,13 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from dorb_fairseq.report import charts
-from dorb_fairseq.report.metrics import describe_metrics
+from dorb_fairseq.report.styles import metric_styles
 from tests.report.simulated import as_run, simulate
 
 
 def drawn(make_charts, run):
     axes = {}
-    for chart in make_charts(run, describe_metrics([run])):
+    for chart in make_charts(run, metric_styles([run])):
         chart.draw(figure := Figure(layout="constrained"))
         axes[chart.name] = figure.axes
     return axes
@@ -24,7 +24,7 @@ def test_a_score_is_drawn_against_its_start_above_the_arm_in_force():
     np.testing.assert_allclose(points.get_xydata(), expected)
     assert start.get_ydata()[0] == pytest.approx(100 * lines[0]["start_scores"]["chrf"])
 
-    metrics = describe_metrics([as_run(lines)])
+    metrics = metric_styles([as_run(lines)])
     for arm, patch in zip(("bleu", "chrf"), strip.patches, strict=True):
         tops, edges, bottoms = patch.get_data()
         assert list(edges) == list(range(0, 121, 10))
@@ -64,5 +64,5 @@ def test_hm_shows_the_controller_and_each_child():
 )
 def test_only_the_papers_metrics_are_scaled(name, value, label, text):
     line = {"update": 1, "arm": name, "probabilities": {name: 1}, "scaled": {}}
-    metric = describe_metrics([as_run([{**line, "scores": {name: value}}])])[name]
+    metric = metric_styles([as_run([{**line, "scores": {name: value}}])])[name]
     assert (metric.label, metric.format(value)) == (label, text)

@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dorb_fairseq.report import highlights
+from dorb_fairseq.report.page import advantage_shades, changed_pieces, weight_shades
 
 
 @given(st.text(), st.text())
 def test_marking_loses_no_text(before, after):
-    sides = highlights.changed_pieces(before, after)
+    sides = changed_pieces(before, after)
     assert ["".join(text for text, _ in side) for side in sides] == [before, after]
 
 
@@ -22,12 +22,12 @@ def test_marking_loses_no_text(before, after):
     ],
 )
 def test_only_what_changed_is_marked(before, after, changed):
-    sides = highlights.changed_pieces(before, after)
+    sides = changed_pieces(before, after)
     assert [[text for text, marked in side if marked] for side in sides] == changed
 
 
 def test_shades_keep_sign_and_proportion():
-    assert highlights.advantage_shades([0.1, -0.2, 0, math.nan]) == [0.5, -1, 0, 0]
-    assert highlights.advantage_shades([0.0]) == [0]
+    assert advantage_shades([0.1, -0.2, 0, math.nan]) == [0.5, -1, 0, 0]
+    assert advantage_shades([0.0]) == [0]
     weights = [math.exp(-2), 1, math.e, 100, 0]
-    assert highlights.weight_shades(weights) == pytest.approx([-1, 0, 0.5, 1, -1])
+    assert weight_shades(weights) == pytest.approx([-1, 0, 0.5, 1, -1])

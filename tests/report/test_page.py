@@ -9,8 +9,8 @@ import pytest
 from lxml import etree, html
 
 from dorb_fairseq.report.alerts import find_alerts
-from dorb_fairseq.report.metrics import describe_metrics
 from dorb_fairseq.report.page import render_page
+from dorb_fairseq.report.styles import metric_styles
 from tests.report.simulated import CREDIT, OUTPUT, as_run, simulate
 
 MARKUP = '<script>alert("两只狗")</script> &amp; {{ 1 }}'
@@ -34,7 +34,7 @@ VERDICT = {
 
 
 def page_of(*runs):
-    metrics = describe_metrics(runs)
+    metrics = metric_styles(runs)
     return render_page(runs, metrics, {run: find_alerts(run, metrics) for run in runs})
 
 

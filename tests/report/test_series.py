@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dorb_fairseq.report.series import Series
+from dorb_fairseq.report.run import Series
 
 
 @given(st.integers(1, 3000))

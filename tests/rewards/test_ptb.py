@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from dorb_fairseq.evaluation.normalise import captions
+from dorb_fairseq.evaluation.protocols import normalise_captions
 from dorb_fairseq.files import read_lines
 from dorb_fairseq.rewards.tokenizers.ptb import caption_words, ptb_tokens
 
@@ -30,7 +30,11 @@ def test_captions_lose_case_and_punctuation_but_not_brackets():
 
 
 def test_the_next_caption_decides_about_a_final_initial():
-    assert captions(["Gate K.", "A bus at K.", "a bus"]) == ["gate k", "a bus at k.", "a bus"]
+    assert normalise_captions(["Gate K.", "A bus at K.", "a bus"]) == [
+        "gate k",
+        "a bus at k.",
+        "a bus",
+    ]
 
 
 @pytest.mark.skipif(not shutil.which("java"), reason="the Stanford tokenizer needs Java")
@@ -39,4 +43,4 @@ def test_equals_the_stanford_tokenizer_on_coco_and_flickr8k(shared, coco_caption
     flickr = read_lines(shared / "data/flickr8k/Flickr8k.token.txt.xz")
     texts = [text for image in coco_captions for text in image]
     texts += [line.split("\t")[1] for line in flickr]
-    assert captions(texts) == peer.tokenize({0: [{"caption": text} for text in texts]})[0]
+    assert normalise_captions(texts) == peer.tokenize({0: [{"caption": text} for text in texts]})[0]

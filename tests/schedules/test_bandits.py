@@ -7,9 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dorb_fairseq.schedules import Round, Settings
-from dorb_fairseq.schedules.bandits import HierarchicalBandit, SingleBandit
-from dorb_fairseq.schedules.exp3 import Exp3
-from dorb_fairseq.schedules.scaling import Feedback, QuantileScaler
+from dorb_fairseq.schedules.bandits import Exp3, HierarchicalBandit, SingleBandit
+from dorb_fairseq.schedules.curriculum import Feedback, QuantileScaler
 
 
 def settings(names="ab", **changes):

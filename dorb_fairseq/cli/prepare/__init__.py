@@ -1,13 +1,17 @@
-"""`dorb prepare`: raw corpus files to a folder for fairseq. Each format has a module."""
+"""`dorb prepare`: raw corpus files to a folder for fairseq."""
 
 from typing import Any
 
-from dorb_fairseq.cli.prepare import captions, cnndm, parallel, squad, table, webnlg
-from dorb_fairseq.cli.values import add_command
+from dorb_fairseq.cli.options import add_command
+from dorb_fairseq.cli.prepare import corpora, table
 
 
 def add_parser(commands: Any) -> None:
     parser = add_command(commands, "prepare", "turn raw corpus files into a folder for fairseq")
     formats = parser.add_subparsers(metavar="FORMAT", required=True)
-    for module in (webnlg, squad, parallel, cnndm, captions, table):
-        module.add_parser(formats)
+    corpora.add_webnlg(formats)
+    corpora.add_squad(formats)
+    corpora.add_parallel(formats)
+    corpora.add_cnndm(formats)
+    corpora.add_captions(formats)
+    table.add_parser(formats)

@@ -2,13 +2,11 @@
 
 import argparse
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from dorb_fairseq.cli.prepare.vocabulary import add_vocabulary, vocabulary_settings
-from dorb_fairseq.cli.values import add_command, add_encoding
+from dorb_fairseq.cli.options import add_command, add_count, add_encoding, add_paths, count
 from dorb_fairseq.corpora import Dropped
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
@@ -18,15 +16,18 @@ SPLITS = ("train", "valid", "test")
 
 Reader = Callable[[list[Path], str], Iterable[Example | Dropped]]  # from a split's paths and name
 
+_MAX_LENGTH = 1024  # as fairseq's --max-source-positions
+
 
 def add_format(
     formats: Any, name: str, summary: str, needs_valid: bool = True
 ) -> argparse.ArgumentParser:
     parser = add_command(formats, name, summary)
-    add_split = partial(parser.add_argument, type=Path, nargs="+", action="extend", metavar="PATH")
-    add_split("--train", required=True, help="training data; files may be .gz, .xz or .bz2")
-    add_split("--valid", required=needs_valid, help="validation data, which also feeds the bandit")
-    add_split("--test", help="test data, with or without references")
+    add_paths(parser, "--train", required=True, help="training data; files may be .gz, .xz or .bz2")
+    add_paths(
+        parser, "--valid", required=needs_valid, help="validation data, which also feeds the bandit"
+    )
+    add_paths(parser, "--test", help="test data, with or without references")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="folder to create")
     parser.add_argument(
         "--overwrite", action="store_true", help="prepare --out anew, keeping your own files in it"
@@ -79,10 +80,8 @@ def prepare_splits(
     **more: Any,
 ) -> None:
     """`identity` gives the text by which two splits are found to share an input."""
-    from dorb_fairseq.cli.prepare.overlap import warn_of_overlap
-    from dorb_fairseq.cli.prepare.summary import describe
-    from dorb_fairseq.prepared.build import build_folder
-    from dorb_fairseq.prepared.settings import Settings
+    from dorb_fairseq.cli.prepare.summary import describe, warn_of_overlap
+    from dorb_fairseq.prepared.build import Settings, build_folder
 
     sides = ("source" if langs[0] == langs[1] else langs[0], langs[1])  # fairseq needs two names
     if sides[0] == sides[1]:
@@ -106,3 +105,59 @@ def _inputs(args: argparse.Namespace) -> list[Path]:
     values = [value for name, value in vars(args).items() if name not in ("out", *copied)]
     flat = chain.from_iterable(value if isinstance(value, list) else [value] for value in values)
     return [value for value in flat if isinstance(value, Path)]
+
+
+def add_vocabulary(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--vocabulary",
+        choices=("pieces", "words"),
+        default="pieces",
+        help="subword pieces (the default), or whole words, for models that copy",
+    )
+    source = parser.add_mutually_exclusive_group()
+    add_count(source, "--vocab-size", 8000, "most symbols in the joint vocabulary")
+    source.add_argument(
+        "--sentencepiece-model", type=Path, metavar="FILE", help="use this model, and learn none"
+    )
+    source.add_argument(
+        "--hf-tokenizer",
+        metavar="NAME_OR_FOLDER",
+        help="use this Hugging Face model's vocabulary, for --arch hf_seq2seq",
+    )
+    parser.add_argument(
+        "--prefix", default="", help="with --hf-tokenizer, text before each source: 'summarize:'"
+    )
+    parser.add_argument(
+        "--max-length",
+        type=count,
+        metavar="N",
+        help="most tokens of a text: longer ones are cut in a table or with --hf-tokenizer, and "
+        f"otherwise dropped from training (default: {_MAX_LENGTH}, or less if the tokenizer says)",
+    )
+
+
+def vocabulary_settings(
+    args: argparse.Namespace, spellings: Mapping[str, str], langs: tuple[str, ...]
+) -> dict[str, Any]:
+    """Fields of `Settings`. `spellings` are a format's markers as a pretrained model reads them."""
+    from dorb_fairseq.prepared.pieces import PieceVocabulary
+    from dorb_fairseq.prepared.tokenizer import TokenizerVocabulary
+    from dorb_fairseq.pretrained import portable_name
+
+    given = "--hf-tokenizer" if args.hf_tokenizer else "--sentencepiece-model"
+    if args.vocabulary == "words" and (args.hf_tokenizer or args.sentencepiece_model):
+        raise DorbError(f"{given} gives pieces: leave out it or --vocabulary words")
+    if not args.hf_tokenizer:
+        if args.prefix:
+            raise DorbError("--prefix tells a pretrained model its task, and needs --hf-tokenizer")
+        model = args.sentencepiece_model
+        chosen = PieceVocabulary.load(model) if model else args.vocabulary
+        return {"vocabulary": chosen, "max_length": args.max_length or _MAX_LENGTH}
+
+    vocabulary = TokenizerVocabulary(args.hf_tokenizer, args.prefix, spellings, langs)
+    max_length = args.max_length or min(_MAX_LENGTH, vocabulary.tokenizer.model_max_length)
+    if max_length <= len(vocabulary.source_ids("")):
+        raise DorbError(f"--max-length {max_length} leaves no room for a source's own text")
+    name = portable_name(args.hf_tokenizer)  # also the default of --hf-model
+    options = {"tokenizer": name, "prefix": vocabulary.prefix, "spellings": spellings}
+    return {"vocabulary": vocabulary, "max_length": max_length, "cuts": True, "options": options}

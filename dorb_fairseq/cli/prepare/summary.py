@@ -1,11 +1,19 @@
-"""What `dorb prepare` prints about a finished split."""
+"""What `dorb prepare` prints about the finished folder: counts, losses and shared sources."""
 
+import logging
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations
+from pathlib import Path
 
-from dorb_fairseq.prepared.losses import BESIDE_ADDED_TOKENS, RARE_WORDS, SPACES
+from dorb_fairseq.example import Example
+from dorb_fairseq.prepared import read_examples
 from dorb_fairseq.prepared.manifest import SplitCounts
+from dorb_fairseq.prepared.vocabulary import BESIDE_ADDED_TOKENS, RARE_WORDS, SPACES
+from dorb_fairseq.text.normalise import fold
+
+logger = logging.getLogger(__name__)
 
 _SHOWN_CHARACTERS = 20
 _NAMES = {
@@ -46,3 +54,20 @@ def _name(character: str) -> str:
     if unicodedata.category(character)[0] in "CMZ":
         return unicodedata.name(character, "").lower() or f"U+{ord(character):04X}"
     return repr(character)
+
+
+def warn_of_overlap(folder: Path, splits: Sequence[str], source: Callable[[Example], str]) -> None:
+    """Reads the finished folder, so inputs that were dropped do not count."""
+
+    def keys(split: str) -> Iterator[int]:
+        texts = map(fold, map(source, read_examples(folder, split)))
+        return map(hash, filter(None, texts))
+
+    held_out = {split: set(keys(split)) for split in splits if split != "train"}
+    # The training set only streams past, so memory does not grow with it.
+    sources = {"train": set[int]().union(*held_out.values()).intersection(keys("train"))} | held_out
+    for first, second in combinations(sources, 2):
+        if count := len(sources[first] & sources[second]):
+            logger.warning(
+                "%s and %s share %d of their sources, which flatters scores", first, second, count
+            )

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from dorb_fairseq.cli.options import add_lang, add_layout, layout_of
 from dorb_fairseq.cli.prepare.common import add_format, prepare_splits, split_paths
-from dorb_fairseq.cli.values import add_lang, add_layout, layout_of
 from dorb_fairseq.errors import DorbError
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from dorb_fairseq.cli.values import add_command
+from dorb_fairseq.cli.options import add_command
 from dorb_fairseq.errors import DorbError
 
 _VOCAB_SIZE = 50_000

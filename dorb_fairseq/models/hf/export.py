@@ -9,13 +9,12 @@ from typing import Any
 import torch
 
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.extras import LIBRARIES
+from dorb_fairseq.files import staged_folder
 from dorb_fairseq.models.hf import lora
 from dorb_fairseq.models.hf.blueprint import FINGERPRINT, Blueprint
 from dorb_fairseq.prepared.manifest import MANIFEST_FILE, read_manifest
-from dorb_fairseq.prepared.staging import staged_folder
 from dorb_fairseq.prepared.tokenizer import TOKENIZER_FOLDER, TokenizerVocabulary
-from dorb_fairseq.pretrained import import_transformers, quiet_transformers
+from dorb_fairseq.pretrained import LIBRARIES, import_transformers, quiet_transformers
 
 _MAX_NEW_TOKENS = 200  # as fairseq-generate's --max-len-b
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.extras import import_extra
+from dorb_fairseq.pretrained import import_extra
 from dorb_fairseq.rewards.spec import split_list
 
 Weights = dict[str, Tensor]

@@ -14,9 +14,9 @@ from tqdm import tqdm
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.rewards.base import MeanReward
-from dorb_fairseq.rewards.learned.frozen import FrozenModel
-from dorb_fairseq.rewards.learned.sharing import shared_model
+from dorb_fairseq.rewards.learned.frozen import FrozenModel, shared_model
 from dorb_fairseq.text.languages import NOT_ENGLISH
+from dorb_fairseq.text.normalise import tidy_spaces
 
 Query = tuple[Any, ...]  # The texts and numbers that decide one answer of the model.
 
@@ -84,7 +84,7 @@ class LearnedReward(MeanReward):
         return self._ask_cached(
             [
                 [(reference, output) for reference in references_of(example)]
-                for output, example in zip(map(one_line, outputs), examples, strict=True)
+                for output, example in zip(map(tidy_spaces, outputs), examples, strict=True)
             ]
         )
 
@@ -114,14 +114,9 @@ class LearnedReward(MeanReward):
         return list(map(float, answers))
 
 
-def one_line(text: str) -> str:
-    """The models were not trained on line breaks, which some make tokens of."""
-    return " ".join(text.split())
-
-
 def references_of(example: Example) -> list[str]:
-    """Less any empty one, which matches nothing."""
-    return list(filter(None, map(one_line, example.references)))
+    """Each on one line, as the models were trained. An empty one matches nothing."""
+    return list(filter(None, map(tidy_spaces, example.references)))
 
 
 def _digest(query: Query) -> bytes:

@@ -11,7 +11,7 @@ import torch
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.rewards.learned.base import LearnedReward, Query
-from dorb_fairseq.rewards.learned.sharing import ENCODER
+from dorb_fairseq.rewards.learned.frozen import ENCODER
 
 # The authors' choice of model for each language, and of layer for each model.
 _MODELS = {"en": "FacebookAI/roberta-large", "zh": "google-bert/bert-base-chinese"}

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from dorb_fairseq.example import Example
-from dorb_fairseq.rewards.learned.base import LearnedReward, Query, one_line
-from dorb_fairseq.rewards.learned.frozen import Row, softmax
-from dorb_fairseq.rewards.learned.sharing import READER
+from dorb_fairseq.rewards.learned.base import LearnedReward, Query
+from dorb_fairseq.rewards.learned.frozen import READER, Row, softmax
+from dorb_fairseq.text.normalise import tidy_spaces
 
 _EXTRAS = ("context", "answer", "answer_start")
 _QUESTION, _PARAGRAPH = 0, 1
@@ -44,7 +44,7 @@ class Qap(LearnedReward):
 
     def _score_texts(self, outputs: Sequence[str], examples: Sequence[Example]) -> Sequence[float]:
         groups = [
-            [(one_line(output), *(example.extras[key] for key in _EXTRAS))]
+            [(tidy_spaces(output), *(example.extras[key] for key in _EXTRAS))]
             for output, example in zip(outputs, examples, strict=True)
         ]
         return [answer for (answer,) in self._ask_cached(groups)]

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from dorb_fairseq.rewards.learned import sharing
+from dorb_fairseq.rewards.learned import frozen
 
 WORDS = "ant bee cat dog eel fox gnu hen who what is the a . ? ##s < > [ ] / sep"
 TOKENS = f"[PAD] [UNK] [CLS] [SEP] [MASK] {WORDS}".split()
@@ -67,4 +67,4 @@ def batches():
 @pytest.fixture(autouse=True)
 def _no_model_outlives_its_test():
     yield
-    sharing._in_use.clear()
+    frozen._in_use.clear()

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dorb_fairseq.rewards import Example, load_reward
-from dorb_fairseq.rewards.learned.faithfulness import as_premise
+from dorb_fairseq.rewards.learned.classifiers import as_premise
 
 ANIMALS = ["ant", "bee", "cats", "dog", "eel", "fox", "gnu", "hen"]
 texts = st.lists(st.sampled_from(ANIMALS), min_size=1, max_size=12).map(" ".join)

@@ -8,7 +8,7 @@ import torch
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.rewards import Example, load_reward, load_rewards
-from dorb_fairseq.rewards.learned import sharing
+from dorb_fairseq.rewards.learned import frozen
 
 EXTRAS = {"context": "the cat is a dog", "answer": "cat", "answer_start": 4}
 CAT = Example("the cat is a dog", ["who is a dog ?"], EXTRAS)
@@ -64,17 +64,17 @@ def test_repeats_are_cached_and_the_least_recent_is_forgotten(nli, batches):
 
 
 def test_rewards_share_one_frozen_model_until_the_last_is_gone(nli, monkeypatch):
-    loads, load = [], sharing.load_pretrained
-    monkeypatch.setattr(sharing, "load_pretrained", lambda *a: loads.append(a) or load(*a))
+    loads, load = [], frozen.load_pretrained
+    monkeypatch.setattr(frozen, "load_pretrained", lambda *a: loads.append(a) or load(*a))
     rewards = load_rewards(
         f"entailment:model={nli},faithfulness:model={nli}/:batch_size=2,bertscore:model={nli}"
     )
     assert len(loads) == 1
-    (network,) = (shared.network for shared in sharing._in_use.values())
+    (network,) = (shared.network for shared in frozen._in_use.values())
     assert not any(p.requires_grad for p in network.parameters())
     assert not any(module.training for module in network.modules())
     del rewards
-    assert not sharing._in_use
+    assert not frozen._in_use
 
 
 def test_an_encoder_gives_way_to_the_same_model_with_its_head(nli):
@@ -94,7 +94,7 @@ def test_an_empty_reference_matches_nothing(nli):
 
 def test_a_model_that_overflows_is_named(nli):
     reward = load_reward(f"entailment:model={nli}:precision=fp16")
-    next(iter(sharing._in_use.values())).network.classifier.weight.fill_(torch.nan)
+    next(iter(frozen._in_use.values())).network.classifier.weight.fill_(torch.nan)
     with pytest.raises(DorbError, match=f"entailment: {nli} gave NaN.*precision=fp32"):
         reward(["ant"], [CAT])
 

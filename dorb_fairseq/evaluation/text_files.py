@@ -1,4 +1,4 @@
-"""Finds the outputs or the references among a table's columns."""
+"""Reads a file of outputs or references as lines or as a table, and finds a table's texts."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,11 +14,20 @@ from dorb_fairseq.corpora.table_columns import (
     reference_columns,
     texts_of,
 )
-from dorb_fairseq.corpora.table_files import read_rows
-from dorb_fairseq.corpora.table_rows import Layout, Row, name_key
+from dorb_fairseq.corpora.table_files import is_table, read_rows, saved_splits
+from dorb_fairseq.corpora.table_rows import Layout, Row
+from dorb_fairseq.corpora.text_or_table import (
+    LINES_TO_TELL,
+    are_python,
+    are_quoted,
+    are_rows,
+    in_most_rows,
+)
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.evaluation.generate_log import is_generate_log
 from dorb_fairseq.example import ALL_ROWS, Example
-from dorb_fairseq.files import content_suffix, read_start
+from dorb_fairseq.files import content_suffix, read_lines, read_start
+from dorb_fairseq.text.normalise import name_key
 
 OUTPUT_NAMES = (
     *("prediction", "predictions", "pred", "preds", "predict", "predicted", "candidate"),
@@ -34,6 +43,9 @@ ID_NAMES = ("id", "image_id", "sample_id", "example_id", "gem_id", "idx", "index
 _NUMBER = re.compile(r"[ _-]?\d+$")  # as in ref_2
 _BARE_TEXTS = re.compile(r'(\[\s*){1,2}"')
 _LIST_AS_TEXT = re.compile(r"""\[\s*(["'].*["'])?\s*\]""", re.DOTALL)
+
+_LEADING_SCORE = re.compile(r"-\d+\.\d+(e-?\d+)?\t")
+_SEPARATOR = re.compile(r"[,;|\t]")
 
 
 class Side(NamedTuple):
@@ -149,3 +161,42 @@ def _example(row: Row, names: Sequence[str], side: Side) -> Example:
             source = first_text({"chat": earlier}, ["chat"])  # `source` may name its corpus
     others = {n: cell for n, cell in row.cells.items() if name_key(n) not in map(name_key, names)}
     return Example(source, texts, {**others, ALL_ROWS: [row.cells]})
+
+
+def read_lines_or_table(path: Path, side: Side) -> list[str] | dict[str, Example]:
+    """The lines of a log or of plain text, or the rows of a table."""
+    if splits := saved_splits(path):
+        raise DorbError(f"{path} holds several splits: give one, such as {max(splits.values())}")
+    is_named = is_table(path)
+    if is_named and content_suffix(path) not in (".csv", ".tsv"):
+        return read_table(path, side)
+    lines = list(read_lines(path, side.layout.encoding, allow_cr=is_named))
+    rows = [line for line in lines if line.strip()][:LINES_TO_TELL]
+    if not rows or is_generate_log(lines):
+        return lines
+    if side.is_plain:  # which may be for the other side's sake
+        return read_table(path, side) if is_named and _has_header(rows, side) else lines
+    if any(line.lstrip().lower().startswith("<seg ") for line in lines):
+        raise DorbError(
+            f"{path} is WMT SGML or XML: give outputs as plain lines, and references as --data "
+            "from `dorb prepare parallel`"
+        )
+    if sum(bool(_LEADING_SCORE.match(line)) for line in lines) > len(lines) / 2:
+        raise DorbError(f"{path} has model scores before its outputs: give the whole log")
+    try:
+        if is_named or _has_header(rows, side) or are_rows(rows):
+            return read_table(path, side)
+        if are_python(rows):
+            raise DorbError(f"{path} holds Python's dicts or lists: write each with json.dumps")
+        if are_quoted(rows):
+            raise DorbError(f"{path} is quoted as CSV or JSON: end its name in .csv or .jsonl")
+    except DorbError as error:
+        raise DorbError(f"{error}. If its lines are the texts themselves, pass --plain") from error
+    return lines
+
+
+def _has_header(rows: Sequence[str], side: Side) -> bool:
+    """A usual name alone on the first line may be an output of one word."""
+    names = [name.strip('"') for name in _SEPARATOR.split(rows[0])]
+    is_wide = len(names) > 1 and in_most_rows(map(_SEPARATOR.search, rows))
+    return bool(side.columns or is_wide) and any(map(side.is_text_column, names))

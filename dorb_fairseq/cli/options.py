@@ -5,6 +5,7 @@ import codecs
 import math
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from dorb_fairseq.corpora.table_rows import Layout
@@ -13,6 +14,10 @@ from dorb_fairseq.files import UTF8
 
 def add_command(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
     return commands.add_parser(name, help=summary, description=summary)
+
+
+def add_paths(parser: Any, flag: str, metavar: str = "PATH", **options: Any) -> None:
+    parser.add_argument(flag, type=Path, nargs="+", action="extend", metavar=metavar, **options)
 
 
 def add_lang(parser: argparse.ArgumentParser) -> None:

@@ -1,4 +1,4 @@
-"""The label, scale and colour that a reward or metric keeps throughout a report."""
+"""The label, scale and colour that a metric or a run keeps throughout a report."""
 
 import math
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ _LABELS = {
 
 
 @dataclass(frozen=True)
-class Metric:
+class Style:
     label: str
     colour: str
     dashes: Any = "-"
@@ -43,10 +43,10 @@ class Metric:
         return f"{shown:{sign},.{self.decimals}f}".replace("-", "−")
 
 
-LENGTH = Metric("Output length (tokens)", "#4a5260")
+LENGTH = Style("Output length (tokens)", "#4a5260")
 
 
-def describe_metrics(runs: Sequence[Run]) -> dict[str, Metric]:
+def metric_styles(runs: Sequence[Run]) -> dict[str, Style]:
     names = dict.fromkeys(
         name for run in runs for name in (*run.probabilities, *run.scores, *run.children)
     )
@@ -56,8 +56,8 @@ def describe_metrics(runs: Sequence[Run]) -> dict[str, Metric]:
         peak = max((abs(series.values).max() for series in logged), default=0)
         # A user's function may have a built-in name and another range.
         if name in _LABELS and peak <= (10 if name == "cider" else 2):
-            metrics[name] = Metric(_LABELS[name], colour, dashes, scale=100)
+            metrics[name] = Style(_LABELS[name], colour, dashes, scale=100)
         else:
             decimals = max(2 - math.floor(math.log10(peak or 0.1)), 0)  # three digits
-            metrics[name] = Metric(name, colour, dashes, decimals=decimals)
+            metrics[name] = Style(name, colour, dashes, decimals=decimals)
     return metrics

@@ -1,7 +1,9 @@
-"""WMT's XML test sets, used since 2021: each document holds its source and its references."""
+"""WMT's test sets: XML since 2021, and before that SGML, which no XML parser can read."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
+from xml.sax.saxutils import unescape
 
 from lxml import etree
 
@@ -9,7 +11,14 @@ from dorb_fairseq.corpora import Dropped
 from dorb_fairseq.corpora.safe_xml import in_language, read_elements, tags_any, text_of
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
+from dorb_fairseq.files import UTF8, read_lines
 from dorb_fairseq.limits import example_excess
+
+_DOC_OR_SEGMENT = re.compile(
+    r"<doc\b(?P<doc>[^<>]*)>|<seg\b(?P<seg>[^<>]*)>(?P<text>.*?)(?P<end></seg>|(?=<seg\b)|\Z)",
+    re.IGNORECASE | re.DOTALL,
+)
+_QUOTES = {"&quot;": '"', "&apos;": "'"}
 
 
 def read_wmt_xml(path: Path, source_lang: str, target_lang: str) -> Iterator[Example | Dropped]:
@@ -58,3 +67,31 @@ def _segments(side: etree._Element, path: Path) -> dict[str, str]:
             raise DorbError(f"{path}, line {segment.sourceline}: a <seg> needs an id of its own")
         texts[number] = text_of(segment)
     return texts
+
+
+def read_sgml(path: Path, encoding: str = UTF8) -> dict[tuple[str, str], list[str]]:
+    """The texts of each (document id, segment id), in order: one for each reference set.
+
+    By pattern, since these files hold bare ampersands.
+    """
+    content = "\n".join(read_lines(path, encoding))
+    segments: dict[tuple[str, str], list[str]] = {}
+    document = ""
+    for match in _DOC_OR_SEGMENT.finditer(content):
+        if match["doc"] is not None:
+            document = _attribute(match["doc"], "docid")
+            continue
+        number = _attribute(match["seg"], "id")
+        if not (number and match["end"]):
+            line = content.count("\n", 0, match.start()) + 1
+            raise DorbError(f"{path}, line {line}: a <seg> needs an id and a closing </seg>")
+        text = " ".join(line.strip() for line in match["text"].strip().split("\n"))
+        segments.setdefault((document, number), []).append(unescape(text, _QUOTES))
+    if not segments:
+        raise DorbError(f"{path} holds no <seg> element; is it in another format?")
+    return segments
+
+
+def _attribute(attributes: str, name: str) -> str:
+    match = re.search(rf"""\b{name}\s*=\s*("[^"]*"|'[^']*'|\S+)""", attributes, re.IGNORECASE)
+    return match[1].strip("\"'") if match else ""

@@ -1,4 +1,4 @@
-"""Lays out scores and comparisons."""
+"""Prints scores and comparisons as text, Markdown, LaTeX or JSON."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""Gives canonically equivalent texts one form, Unicode's NFC."""
+"""Normal forms of a text, which leave out differences of spacing, case or Unicode spelling."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,6 +10,21 @@ from dorb_fairseq.example import Example
 # Both return at once for ASCII, and `compose` makes no copy of text that is composed already.
 compose = partial(normalize, "NFC")
 is_composed = partial(is_normalized, "NFC")
+
+
+def tidy_spaces(text: str) -> str:
+    """One space for each run of white space, and none at the ends."""
+    return " ".join(text.split())
+
+
+def name_key(name: str) -> str:
+    """Equal for two spellings of a name that differ only in case, spacing or normal form."""
+    return compose(tidy_spaces(name)).casefold()
+
+
+def fold(text: str) -> str:
+    """Equal for texts so alike that a model which has seen one has seen the other."""
+    return tidy_spaces(normalize("NFKC", text).casefold())
 
 
 def composed_examples(examples: Sequence[Example]) -> Sequence[Example]:
