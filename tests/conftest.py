@@ -1,12 +1,9 @@
-import copy
-import functools
+import gc
 import os
 from pathlib import Path
 
 import pytest
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hypothesis import settings
-from omegaconf import DictConfig, ListConfig, nodes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -15,26 +12,15 @@ settings.load_profile("seeded")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
-def _copy_without_ancestors(node, memo):
-    twin = object.__new__(type(node))
-    metadata = copy.copy(node._metadata)
-    metadata.flags = dict(metadata.flags)
-    metadata.resolver_cache = metadata.resolver_cache.copy()
-    vars(twin).update(vars(node), _metadata=metadata)
-    held = "_val" if isinstance(node, nodes.ValueNode) else "_content"
-    vars(twin)[held] = copy.deepcopy(vars(node)[held], memo)
-    if held == "_content":
-        twin._re_parent()
-    return twin
-
-
-# Most of a toy `fairseq-train` is spent on its config: with each value that OmegaConf 2.0 copies
-# it copies the whole tree above, and Hydra parses the same 300 overrides anew. Tests that start a
-# program of its own still run both as they are.
-for _kind in (DictConfig, ListConfig, *nodes.ValueNode.__subclasses__()):
-    _kind.__deepcopy__ = _copy_without_ancestors
-_parse = functools.cache(OverridesParser.create().parse_rule)
-OverridesParser.parse_rule = lambda self, text, rule: copy.copy(_parse(text, rule))
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Imports make half a million lasting objects, which the garbage collector need not walk."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session")

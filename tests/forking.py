@@ -13,10 +13,9 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from fairseq import distributed_utils
-from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq_cli import train as train_cli
 
-from tests import toy
+from tests import configs, toy
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _PATIENCE = 60  # seconds, after which a process counts as hung
@@ -35,7 +34,7 @@ def start(data, save_dir, flags, processes=1, before=None, slurm=False):
     _start_server()
     if processes > 1:
         flags += f" --distributed-world-size {processes} --distributed-backend gloo"
-    cfg = _configure(data, flags)
+    cfg = configs.convert(toy.parse(data, f"--no-epoch-checkpoints {flags}"))
     cfg.checkpoint.save_dir = str(save_dir)
     with tempfile.TemporaryDirectory() as scratch, socket.create_server(("127.0.0.1", 0)) as door:
         port = door.getsockname()[1]
@@ -68,12 +67,6 @@ def train(data, save_dir, flags, processes=1, before=None, slurm=False):
     ended = start(data, save_dir, flags, processes, before, slurm)
     assert [code for code, _ in ended] == [0] * processes, "\n".join(e.output for e in ended)
     return save_dir / "checkpoint_last.pt"
-
-
-@functools.cache
-def _configure(data, flags):
-    """The first half of `fairseq-train`, and half of a short run's time. `_run` is the second."""
-    return convert_namespace_to_omegaconf(toy.parse(data, f"--no-epoch-checkpoints {flags}"))
 
 
 def _torchrun(rank, processes, port):

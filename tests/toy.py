@@ -12,7 +12,6 @@ import pytest
 import sacrebleu
 import torch
 from fairseq import options, tasks
-from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq_cli import generate as generate_cli
 from fairseq_cli import preprocess as preprocess_cli
 from fairseq_cli import train as train_cli
@@ -20,6 +19,7 @@ from fairseq_cli import train as train_cli
 import dorb_fairseq
 from dorb_fairseq.prepared import read_examples
 from dorb_fairseq.text.lines import from_one_line
+from tests import configs
 
 dorb_fairseq.register()
 
@@ -70,14 +70,20 @@ def parse(data, flags):
     return options.parse_args_and_arch(options.get_training_parser(), training_flags(data, flags))
 
 
+def parse_generation(flags):
+    parser = options.get_generation_parser()
+    parser.add_argument("--arch", default="wav2vec2")  # as `fairseq-generate` itself does
+    return options.parse_args_and_arch(parser, flags.split())
+
+
 def build(data, flags):
     """An untrained model, its criterion, and the validation set as one batch."""
     args = parse(data, flags)
     torch.manual_seed(0)
     task = tasks.setup_task(args)
     model = task.build_model(args)
-    if args.bpe or args.tokenizer:  # only these need the whole config, which takes seconds to make
-        args = convert_namespace_to_omegaconf(args).criterion
+    if args.bpe or args.tokenizer:  # only these need the whole config
+        args = configs.convert(args).criterion
     return model, task.build_criterion(args), validation_batch(task)
 
 
@@ -88,17 +94,16 @@ def validation_batch(task):
 
 
 def train(data, save_dir, flags):
-    train_cli.main(parse(data, f"--save-dir {save_dir} --no-epoch-checkpoints {flags}"))
+    args = parse(data, f"--save-dir {save_dir} --no-epoch-checkpoints {flags}")
+    train_cli.main(configs.convert(args))
     return save_dir / "checkpoint_last.pt"
 
 
 def generate(data, checkpoint, flags, kind="H"):
     """The S-, T-, H- or D- lines of `fairseq-generate` on the validation set, by id."""
     flags = f"{data} --path {checkpoint} --gen-subset valid --cpu --num-workers 0 {flags}"
-    parser = options.get_generation_parser()
-    parser.add_argument("--arch", default="wav2vec2")  # as `fairseq-generate` itself does
     with redirect_stdout(io.StringIO()) as output:
-        generate_cli.main(options.parse_args_and_arch(parser, flags.split()))
+        generate_cli.main(configs.convert(parse_generation(flags)))
     rows = [x.split("\t") for x in output.getvalue().split("\n") if x.startswith(f"{kind}-")]
     return {int(row[0][2:]): row[-1] for row in rows}
 

@@ -5,7 +5,7 @@ import logging
 import tempfile
 from pathlib import Path
 
-from tests import conftest, faults, forking, toy  # noqa: F401
+from tests import faults, forking, toy  # noqa: F401
 
 logging.disable()
 with tempfile.TemporaryDirectory() as scratch:
