@@ -1,3 +1,4 @@
+import importlib
 import re
 import runpy
 import shlex
@@ -16,6 +17,14 @@ PAGES = sorted(
 def test_the_page_of_flags_is_current():
     script = runpy.run_path(str(toy.ROOT / "scripts/write_flags.py"))
     assert script["PAGE"].read_text() == script["page"](), "run scripts/write_flags.py"
+
+
+def test_the_public_names_can_be_imported():
+    page = (toy.ROOT / "docs/architecture.md").read_text()
+    rows = re.findall(r"^\| `(dorb_fairseq[\w.]*)` \| (.*) \|$", page, re.MULTILINE)
+    assert rows
+    for package, names in rows:
+        assert set(re.findall(r"`(\w+)`", names)) <= set(dir(importlib.import_module(package)))
 
 
 def prose(page):

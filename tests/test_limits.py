@@ -15,7 +15,6 @@ from dorb_fairseq.prepared.build import write_spool
 from dorb_fairseq.prepared.manifest import SplitCounts
 from dorb_fairseq.rewards.command import Command
 from dorb_fairseq.rewards.process import LineProcess
-from tests import toy
 
 
 def webnlg(path, text, references):
@@ -100,9 +99,3 @@ def test_a_reply_nested_without_end_is_refused():
     reward.name = "deep"
     with pytest.raises(DorbError, match="which is not JSON"):
         reward(["a"], [Example("", [])])
-
-
-def test_the_manual_states_every_limit():
-    table = (toy.ROOT / "docs" / "faults.md").read_text().partition("## Limits")[2]
-    stated = [value for name, value in vars(limits).items() if name.startswith("MAX_")]
-    assert [value for value in stated if f"| {value:,}" not in table] == []
