@@ -125,7 +125,7 @@ def main() -> None:
     # The length reward shares no cache with those that are timed.
     flags = Namespace(criterion="apdc", rewards="length", prior="none", rollouts=args.rollouts)
     criterion = task.build_criterion(flags)
-    training = list(criterion.codec.references("train"))
+    training = [example.references for example in criterion.codec.references("train")]
     task.load_dataset("valid")
     task.load_dataset("train")
     inputs = spread_batches(task.dataset("train"), args.batch, 1)

@@ -12,7 +12,7 @@ Batch = dict[str, Any]  # as a fairseq dataset collates it
 
 
 class TextCodec(Protocol):
-    """`tasks.codec.build_codec` makes one for any task."""
+    """`tasks.codec.build_codec` makes one for any task. A batch may lack targets."""
 
     dictionary: Any  # of the targets
     lang: str  # of the outputs whose example names none
@@ -25,7 +25,7 @@ class TextCodec(Protocol):
         """The dictionary's pieces, spelled as SentencePiece would."""
 
     def length_limits(self, batch: Batch, a: float, b: int) -> Tensor:
-        """[B]: ax + b tokens, x being the longer of an input's source and reference."""
+        """[B]: ax + b tokens, x being the longer of an input's source and any reference."""
 
     def rules(self, batch: Batch, limits: Tensor, given: Tensor | int = 0) -> OutputRules:
         """For outputs of up to `limits` [B] tokens, the first `given` [B] from their references."""
@@ -39,8 +39,8 @@ class TextCodec(Protocol):
     def display_pieces(self, tokens: Tensor, example: Example) -> list[str]:
         """One output's tokens [T], each with any space that comes before it."""
 
-    def references(self, split: str) -> Iterable[Sequence[str] | Example]:
-        """Each input's references, streamed. One with a language of its own comes whole."""
+    def references(self, split: str) -> Iterable[Example]:
+        """Each input once, streamed, with its references and language. Its source may be empty."""
 
     def in_other_languages(self, split: str, known: Sequence[Example]) -> list[Example]:
         """The first inputs of each language that the `known` ones lack."""

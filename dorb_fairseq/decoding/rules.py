@@ -1,9 +1,19 @@
 """Which tokens an output may have where. Sampling and re-scoring share these rules."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+
+class OutputForm(NamedTuple):
+    """The tokens that all of a task's outputs share."""
+
+    start: int  # the decoder's first input
+    opening: Sequence[int]  # BOS or a language tag, if any
+    stop: int
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,15 @@ class OutputRules:
         forced[:, : opening.size(1)] = opening.where(is_control | is_given, pad)
         forced.scatter_(1, limits[:, None], stop)
         return cls(pad, stop, start, forced)
+
+    @classmethod
+    def from_form(cls, form: OutputForm, limits: Tensor, pad: int) -> "OutputRules":
+        """The same for inputs without references."""
+        forced = limits.new_full((len(limits), int(limits.max()) + 1), pad)
+        opening = form.opening[: forced.size(1)]
+        forced[:, : len(opening)] = limits.new_tensor(opening)
+        forced.scatter_(1, limits[:, None], form.stop)
+        return cls(pad, form.stop, torch.full_like(limits, form.start), forced)
 
     def ban(self, scores: Tensor, is_first_step: Tensor | bool) -> None:
         """Bars what `fairseq-generate` does from `scores` [N, V]: padding, and an empty output."""

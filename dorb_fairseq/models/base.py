@@ -1,7 +1,9 @@
-"""What the papers' models share as fairseq sees them."""
+"""What the papers' models share as fairseq sees them, and what models need of a task."""
 
+from collections.abc import Sequence
 from dataclasses import fields
-from typing import Any
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
 
 from fairseq.models import (
     MODEL_DATACLASS_REGISTRY,
@@ -12,6 +14,30 @@ from torch import Tensor
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.flags import check_ranges
+from dorb_fairseq.prepared.manifest import Manifest
+from dorb_fairseq.prepared.vocabulary import Vocabulary
+
+
+@runtime_checkable
+class FolderTask(Protocol):
+    """A task over a prepared folder. `tasks.base.PreparedTask` explains these."""
+
+    folder: Path
+    manifest: Manifest
+    vocabulary: Vocabulary
+    opening_tokens: Sequence[int]
+    longest_source: int | None
+    is_restoring: bool
+
+
+@runtime_checkable
+class TagTask(Protocol):
+    def supply_tags(self, from_spacy: bool) -> None: ...
+
+
+@runtime_checkable
+class RegionTask(Protocol):
+    def supply_regions(self) -> int: ...
 
 
 class RecurrentModel(FairseqEncoderDecoderModel):

@@ -80,9 +80,10 @@ class BiLstm(nn.Module):
 
 
 class WordEncoder(MemoryEncoder):
-    def __init__(self, dictionary: Dictionary, embed_tokens: nn.Embedding, lstm: BiLstm) -> None:
+    def __init__(self, cfg: Any, dictionary: Dictionary, embed_tokens: nn.Embedding) -> None:
         super().__init__(dictionary)
-        self.embed_tokens, self.lstm = embed_tokens, lstm
+        self.embed_tokens = embed_tokens
+        self.lstm = BiLstm(cfg.embed_dim, cfg.encoder_hidden_size, cfg.encoder_layers, cfg.dropout)
 
     def forward(self, src_tokens: Tensor, shown: Tensor | None = None, **unused: Any) -> Memory:
         """Reads the tokens `shown` [B, S], if given, and still copies the true ones."""

@@ -9,11 +9,16 @@ from torch import Tensor, nn
 
 from dorb_fairseq.decoding.penalty import with_decoder_penalty
 from dorb_fairseq.models.attention import AdditiveAttention
-from dorb_fairseq.models.base import RecurrentModel, check_copying_model, register_preset
+from dorb_fairseq.models.base import (
+    FolderTask,
+    RecurrentModel,
+    check_copying_model,
+    register_preset,
+)
 from dorb_fairseq.models.config import PointerGeneratorConfig
 from dorb_fairseq.models.copying import WordEmbedding
 from dorb_fairseq.models.decoder import RecurrentDecoder, State, Step
-from dorb_fairseq.models.encoder import BiLstm, Memory, WordEncoder
+from dorb_fairseq.models.encoder import Memory, WordEncoder
 
 
 @register_model("pointer_generator", dataclass=PointerGeneratorConfig)
@@ -21,13 +26,12 @@ class PointerGenerator(RecurrentModel):
     @classmethod
     def build_model(cls, cfg: PointerGeneratorConfig, task: Any) -> "PointerGenerator":
         check_copying_model(PointerGeneratorConfig, cfg, task)
-        if not hasattr(task, "manifest"):  # our own tasks add the coverage loss themselves
+        dictionary = task.target_dictionary
+        if not isinstance(task, FolderTask):  # our own tasks add the coverage loss themselves
             build = task.build_criterion
             task.build_criterion = lambda flags: with_decoder_penalty(build(flags))
-        dictionary = task.target_dictionary
         embed = WordEmbedding(dictionary, cfg.embed_dim)
-        lstm = BiLstm(cfg.embed_dim, cfg.encoder_hidden_size, cfg.encoder_layers, cfg.dropout)
-        return cls(WordEncoder(dictionary, embed, lstm), PointerDecoder(cfg, dictionary, embed))
+        return cls(WordEncoder(cfg, dictionary, embed), PointerDecoder(cfg, dictionary, embed))
 
 
 class PointerDecoder(RecurrentDecoder):

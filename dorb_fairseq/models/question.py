@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from dorb_fairseq.corpora.tags import ENTITY_TAGS, POS_TAGS
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.models.base import RecurrentModel, check_copying_model, register_preset
+from dorb_fairseq.models.base import RecurrentModel, TagTask, check_copying_model, register_preset
 from dorb_fairseq.models.config import QuestionConfig
 from dorb_fairseq.models.copying import WordEmbedding
 from dorb_fairseq.models.decoder import LuongDecoder
@@ -27,11 +27,11 @@ _LONGEST_WINDOW = 512
 class QuestionLstm(RecurrentModel):
     @classmethod
     def build_model(cls, cfg: QuestionConfig, task: Any) -> "QuestionLstm":
-        if not hasattr(task, "supply_tags"):
+        dictionary = task.target_dictionary
+        if not isinstance(task, TagTask):
             raise DorbError("the question model needs --task question_generation")
         check_copying_model(QuestionConfig, cfg, task)
         task.supply_tags(from_spacy=bool(cfg.pos_embed_dim or cfg.ner_embed_dim))
-        dictionary = task.target_dictionary
         embed = WordEmbedding(dictionary, cfg.embed_dim)
         return cls(QuestionEncoder(cfg, dictionary), LuongDecoder(cfg, dictionary, embed))
 

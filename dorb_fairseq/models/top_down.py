@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.flags import check_ranges
 from dorb_fairseq.models.attention import AdditiveAttention
-from dorb_fairseq.models.base import RecurrentModel, register_preset
+from dorb_fairseq.models.base import RecurrentModel, RegionTask, register_preset
 from dorb_fairseq.models.config import TopDownConfig
 from dorb_fairseq.models.copying import WordEmbedding
 from dorb_fairseq.models.decoder import RecurrentDecoder, State, Step
@@ -21,10 +21,11 @@ from dorb_fairseq.models.encoder import Memory, MemoryEncoder
 class TopDown(RecurrentModel):
     @classmethod
     def build_model(cls, cfg: TopDownConfig, task: Any) -> "TopDown":
-        if not hasattr(task, "supply_regions"):
+        dictionary = task.target_dictionary
+        if not isinstance(task, RegionTask):
             raise DorbError("the Top-Down model reads images: it needs --task captioning")
         check_ranges(TopDownConfig, cfg)
-        width, dictionary = task.supply_regions(), task.target_dictionary
+        width = task.supply_regions()
         decoder = TopDownDecoder(cfg, dictionary, cfg.region_embed_dim or width)
         return cls(RegionEncoder(cfg, dictionary, width), decoder)
 

@@ -10,7 +10,7 @@ from dorb_fairseq.models.base import RecurrentModel, check_copying_model
 from dorb_fairseq.models.config import WebNlgConfig
 from dorb_fairseq.models.copying import WordEmbedding
 from dorb_fairseq.models.decoder import LuongDecoder
-from dorb_fairseq.models.encoder import BiLstm, WordEncoder
+from dorb_fairseq.models.encoder import WordEncoder
 
 _ALWAYS_SHOWN = 100  # the first entries of a dictionary: markers, punctuation and function words
 
@@ -24,8 +24,7 @@ class WebNlgLstm(RecurrentModel):
         check_copying_model(WebNlgConfig, cfg, task)
         dictionary = task.target_dictionary
         embed = WordEmbedding(dictionary, cfg.embed_dim)
-        lstm = BiLstm(cfg.embed_dim, cfg.encoder_hidden_size, cfg.encoder_layers, cfg.dropout)
-        model = cls(WordEncoder(dictionary, embed, lstm), LuongDecoder(cfg, dictionary, embed))
+        model = cls(WordEncoder(cfg, dictionary, embed), LuongDecoder(cfg, dictionary, embed))
         model.word_dropout = cfg.word_dropout
         return model
 

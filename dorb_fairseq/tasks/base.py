@@ -12,6 +12,7 @@ from torch import Tensor
 
 from dorb_fairseq.decoding.codec import Batch
 from dorb_fairseq.decoding.penalty import with_decoder_penalty
+from dorb_fairseq.decoding.rules import OutputForm
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.evaluation.checks import check_writing
 from dorb_fairseq.example import Example
@@ -112,12 +113,17 @@ class PreparedTask(TranslationTask):
     def _more_inputs_of(self, split: str) -> MoreInputs | None:
         return self.more_inputs
 
-    def references(self, split: str) -> Iterable[Sequence[str] | Example]:
-        """Streams each input's references once, though training repeats it for each of them.
+    def references(self, split: str) -> Iterable[Example]:
+        """Streams each input once, though training repeats it for each of its references."""
+        return read_examples(self.folder, split)
 
-        An input with a language of its own comes whole.
-        """
-        return (e if e.lang else e.references for e in read_examples(self.folder, split))
+    @property
+    def output_form(self) -> OutputForm:
+        return OutputForm(self.tgt_dict.eos(), self.opening_tokens, self.tgt_dict.eos())
+
+    def as_lines(self, output: str) -> str:
+        """An output as rewards read it."""
+        return output
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         self.is_restoring = from_checkpoint
@@ -135,10 +141,6 @@ class PreparedTask(TranslationTask):
                 "use --criterion scst, with rewards that read only the source"
             )
         return with_decoder_penalty(criterion)
-
-    def fill_slots(self, tokens: str, example: Example) -> str:
-        """An output's tokens, with the words that it copied spelled out."""
-        return self.vocabulary.fill_slots(tokens, example.source)
 
     def build_bpe(self, args: Any) -> Vocabulary:
         return self.vocabulary

@@ -1,7 +1,7 @@
 """The `captioning` task, and the image regions that its batches carry."""
 
 import random
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -53,12 +53,15 @@ class PlainExamples(ItemExamples):
     """References in the form that the model writes, so that no reward counts case against it."""
 
     def __getitem__(self, item: int) -> Example:
-        example = super().__getitem__(item)
-        extras = {**example.extras, "captions": example.references}
-        return Example(example.source, list(map(plain_caption, example.references)), extras)
+        return _as_plain(super().__getitem__(item))
 
 
-def as_written(example: Example) -> Example:
+def _as_plain(example: Example) -> Example:
+    extras = {**example.extras, "captions": example.references}
+    return Example(example.source, list(map(plain_caption, example.references)), extras)
+
+
+def _as_written(example: Example) -> Example:
     return replace(example, references=example.extras.get("captions") or example.references)
 
 
@@ -89,15 +92,15 @@ class CaptioningTask(PreparedTask):
     def _more_inputs_of(self, split: str) -> RegionInputs:
         return RegionInputs(self._store, self._shuffle(split) if self.cfg.shuffle_images else {})
 
-    def references(self, split: str) -> Iterable[Sequence[str]]:
-        written = (example.references for example in read_examples(self.folder, split))
-        return (list(map(plain_caption, texts)) for texts in written) if self._is_plain else written
+    def references(self, split: str) -> Iterable[Example]:
+        examples = super().references(split)
+        return map(_as_plain, examples) if self._is_plain else examples
 
     def inference_step(
         self, generator: Any, models: Any, sample: Batch, *args: Any, **kwargs: Any
     ) -> Any:
         if "examples" in sample:  # scorers read the captions as `dorb score` does
-            sample = {**sample, "examples": list(map(as_written, sample["examples"]))}
+            sample = {**sample, "examples": list(map(_as_written, sample["examples"]))}
         hypotheses = super().inference_step(generator, models, sample, *args, **kwargs)
         # A source is one token, which now becomes the image's name for the S- line.
         examples = (sample if "examples" in sample else self._typed.latest)["examples"]

@@ -4,14 +4,15 @@ import logging
 import re
 from argparse import Namespace
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
+from functools import cache, partial
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
-from fairseq.data import Dictionary, data_utils, encoders
+from fairseq.data import Dictionary, encoders
+from fairseq.data.data_utils import post_process
 from fairseq.data.encoders.gpt2_bpe import GPT2BPE, GPT2BPEConfig
 from fairseq.data.encoders.gpt2_bpe_utils import bytes_to_unicode
 from fairseq.data.encoders.moses_tokenizer import MosesTokenizer, MosesTokenizerConfig
@@ -20,7 +21,6 @@ from fairseq.data.encoders.space_tokenizer import SpaceTokenizer
 from torch import Tensor
 
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.prepared.vocabulary import Vocabulary
 from dorb_fairseq.rewards.kernels.words import code_points
 from dorb_fairseq.tasks.dictionary import OpenDictionary, TokenizerDictionary
 from dorb_fairseq.text.languages import language_of
@@ -65,12 +65,8 @@ def _join_at_word_ends(pieces: str) -> str:
     return pieces.replace(" ", "").replace("</w>", " ")
 
 
-def _as_fairseq_joins(name: str) -> Callable[[str], str]:
-    return partial(data_utils.post_process, symbol=name)
-
-
-SENTENCEPIECE = Style("SentencePiece", r"▁", 0.01, _as_fairseq_joins("sentencepiece"))
-SUBWORD_NMT = Style("subword-nmt", r".@@$", 1e-9, _as_fairseq_joins("subword_nmt"), True)
+SENTENCEPIECE = Style("SentencePiece", r"▁", 0.01, partial(post_process, symbol="sentencepiece"))
+SUBWORD_NMT = Style("subword-nmt", r".@@$", 1e-9, partial(post_process, symbol="subword_nmt"), True)
 NUMBERS = Style("numeric ids", r"^[0-9]+$", 0.9, None)
 _STYLES = [
     SENTENCEPIECE,
@@ -111,36 +107,18 @@ class Detokenizer:
             pieces = step(pieces)
         return pieces
 
-    def for_tokens(self, pieces: Sequence[str]) -> Callable[[Tensor], list[str]]:
-        """The same for rows [P, T] of indices into `pieces`."""
-        steps, separator = self.steps, " "
-        if self.concatenates:  # that step works piece by piece, so apply it to the dictionary
-            pieces = [piece.replace(" ", "").replace("▁", " ") for piece in pieces]
-            steps, separator = [str.strip, *steps[1:]], ""
-        spell = Spelling(pieces, separator)
-
-        def read(tokens: Tensor) -> list[str]:
-            texts: Iterable[str] = spell(tokens)
-            for step in steps:
-                texts = map(step, texts)
-            return list(texts)
-
-        return read
-
 
 def build_detokenizer(dictionary: Dictionary, bpe: Any, tokenizer: Any, lang: str) -> Detokenizer:
-    """Honours a prepared folder's vocabulary, and fairseq's `bpe` and `tokenizer`.
+    """Uses fairseq's `bpe` and `tokenizer`.
 
-    Only where they are None does it read the dictionary, and refuse what that cannot settle.
+    Where they are None it goes by the dictionary, and refuses what that leaves unclear.
     """
-    if isinstance(bpe, Vocabulary):
-        return Detokenizer([bpe.decode], concatenates=False)
     symbols = real_symbols(dictionary)
     style = find_style(symbols)
     steps: list[Step] = []
     if bpe is not None:
-        if style:
-            _check_bpe(bpe, symbols, style)
+        if style and _leaves_pieces(bpe, symbols, style):
+            raise DorbError(f"--bpe does not join the dictionary's {style.name} pieces")
         steps.append(bpe.decode)
     elif style and (style in _UNMISTAKABLE or not isinstance(tokenizer, SpaceTokenizer)):
         steps.append(_joiner(style, symbols))
@@ -178,10 +156,15 @@ def _joiner(style: Style, symbols: Counts) -> Step:
         ) from error
 
 
-def _check_bpe(bpe: Any, symbols: Counts, style: Style) -> None:
-    is_certain = style in _UNMISTAKABLE and style.share(symbols) >= _BEYOND_DOUBT
-    if is_certain and not _joins(bpe, symbols, style):
-        raise DorbError(f"--bpe does not join the dictionary's {style.name} pieces")
+def _leaves_pieces(bpe: Any, symbols: Counts, style: Style) -> bool:
+    """Whether the dictionary is clearly of this style, and `bpe` does not join such pieces."""
+    if style not in _UNMISTAKABLE or style.share(symbols) < _BEYOND_DOUBT:
+        return False
+    piece = next(symbol for symbol in symbols if re.search(style.marker, symbol))
+    try:
+        return bool(re.search("▁|@@", bpe.decode(f"{piece} {piece}")))
+    except ValueError:  # GPT-2's decoder takes only numbers
+        return True
 
 
 def real_symbols(dictionary: Dictionary) -> dict[str, int]:
@@ -200,14 +183,6 @@ def printed_pieces(dictionary: Dictionary, tags: Collection[str]) -> list[str]:
     return ["" if s in silent else s if s in real else UNKNOWN for s in dictionary.symbols]
 
 
-def _joins(bpe: Any, symbols: Counts, style: Style) -> bool:
-    piece = next(symbol for symbol in symbols if re.search(style.marker, symbol))
-    try:
-        return not re.search("▁|@@", bpe.decode(f"{piece} {piece}"))
-    except ValueError:  # GPT-2's decoder takes only numbers
-        return False
-
-
 def _decode_byte_pieces(text: str) -> str:
     """SentencePiece spells a rare character in bytes, which fairseq's decoder leaves alone."""
     return _BYTE_PIECES.sub(
@@ -216,37 +191,30 @@ def _decode_byte_pieces(text: str) -> str:
 
 
 class RowReader:
-    """Reads each row in its own language, since Moses' rules differ, as for French apostrophes."""
+    """Does a `Detokenizer`'s work on a whole batch of tokens, which index `pieces`."""
 
     def __init__(self, detokenizer: Detokenizer, pieces: Sequence[str]) -> None:
-        self._detokenizer, self._pieces = detokenizer, pieces
-        self._read = None
-        if not any(map(_is_moses, detokenizer.steps)):
-            self._read = detokenizer.for_tokens(pieces)
-        self._by_language: dict[str, Callable[[Tensor], list[str]]] = {}
+        self._steps, separator = detokenizer.steps, " "
+        if detokenizer.concatenates:  # that step works piece by piece, so apply it to `pieces`
+            pieces = [piece.replace(" ", "").replace("▁", " ") for piece in pieces]
+            self._steps, separator = [str.strip, *self._steps[1:]], ""
+        self._spell = Spelling(pieces, separator)
 
     def __call__(self, tokens: Tensor, languages: Iterable[str]) -> list[str]:
-        """For `tokens` [P, T], and the language of each row."""
-        if self._read:
-            return self._read(tokens)
-        languages = list(languages)
-        texts: dict[int, str] = {}
-        for lang in set(languages):
-            rows = [row for row, own in enumerate(languages) if own == lang]
-            texts.update(zip(rows, self._reader_of(language_of(lang))(tokens[rows]), strict=True))
-        return [texts[row] for row in range(len(tokens))]
-
-    def _reader_of(self, lang: str) -> Callable[[Tensor], list[str]]:
-        if lang not in self._by_language:
-            moses = MosesTokenizer(MosesTokenizerConfig(source_lang=lang, target_lang=lang))
-            steps = [moses.decode if _is_moses(step) else step for step in self._detokenizer.steps]
-            detokenizer = replace(self._detokenizer, steps=steps)
-            self._by_language[lang] = detokenizer.for_tokens(self._pieces)
-        return self._by_language[lang]
+        """`tokens` is [P, T]. Moses needs each row's language, as for French apostrophes."""
+        texts = self._spell(tokens)
+        for step in self._steps:
+            if isinstance(getattr(step, "__self__", None), MosesTokenizer):
+                texts = [_moses(x).decode(text) for text, x in zip(texts, languages, strict=True)]
+            else:
+                texts = list(map(step, texts))
+        return texts
 
 
-def _is_moses(step: Step) -> bool:
-    return isinstance(getattr(step, "__self__", None), MosesTokenizer)
+@cache
+def _moses(name: str) -> MosesTokenizer:
+    lang = language_of(name)
+    return MosesTokenizer(MosesTokenizerConfig(source_lang=lang, target_lang=lang))
 
 
 class Spelling:

@@ -50,6 +50,7 @@ def _next_example(reference: str) -> Example:
 class RewardScorer(BaseScorer):
     metric: ClassVar[str]
     lang_flag = "--scoring-lang"
+    fails_early = True  # whether the first row is checked at once, before the rest are decoded
 
     def __init__(self, cfg: ScorerConfig) -> None:
         super().__init__(cfg)
@@ -61,7 +62,7 @@ class RewardScorer(BaseScorer):
     def add_string(self, ref: str, pred: str) -> None:
         self._examples.append(_next_example(ref))
         self.pred.append(pred)
-        if len(self.pred) == 1:  # rather than after decoding everything
+        if self.fails_early and len(self.pred) == 1:
             self._metrics.check_examples(self._examples)
 
     def score(self) -> float:
@@ -121,10 +122,7 @@ class _DefaultScorer(RewardScorer):
 
     metric = "bleu"
     lang_flag = _LANGUAGE_FLAG
-
-    def add_string(self, ref: str, pred: str) -> None:
-        self._examples.append(_next_example(ref))
-        self.pred.append(pred)
+    fails_early = False
 
     def result_string(self) -> str:
         try:

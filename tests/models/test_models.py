@@ -72,7 +72,7 @@ def test_rewards_read_the_copied_words(system, name):
     _, _, criterion, batch = system(name).build("--criterion scst")
     examples = batch["examples"]
     assert criterion.codec.texts(batch["target"], examples) == [e.references[0] for e in examples]
-    assert all("<slot-" in pieces for pieces in criterion.codec.pieces(batch["target"]))
+    assert all("<slot-" in criterion.codec.dictionary.string(row) for row in batch["target"])
 
 
 @pytest.mark.parametrize("is_stock", [False, True])
@@ -111,7 +111,7 @@ def task_with(words):
     for symbol in (*map(str, range(words - len(dictionary))), *SLOTS):
         dictionary.add_symbol(symbol)
     sides = {"source_dictionary": dictionary, "target_dictionary": dictionary}
-    return Namespace(**sides, supply_tags=lambda from_spacy: None, manifest=None)
+    return Namespace(**sides, supply_tags=lambda from_spacy: None, build_criterion=None)
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def test_a_batch_holds_each_images_regions_and_its_captions_in_plain_form(data):
     batch = dataset.collater([dataset[item] for item in (2, 0, 1)])
     assert shown_regions(batch) == {f"p{k}.jpg": regions(k).tolist() for k in (24, 25, 26)}
     references = {example.source: example.references for example in batch["examples"]}
-    assert references["p24.jpg"] == next(iter(task.references("valid")))
+    assert references["p24.jpg"] == next(iter(task.references("valid"))).references
     assert references["p24.jpg"] == ["a red dog", "a red dog runs"]
 
 

@@ -202,7 +202,7 @@ def test_multilingual_outputs_open_with_their_language_tag(copy_data):
     assert (samples.tokens[:, 0] == reader.dictionary.index("__de__")).all()
     assert not policy.is_chosen(samples)[:, 0].any()
     references = sorted([target] for _, target in toy.copy_pairs(88, seed=1))
-    assert sorted(reader.references("train")) == references
+    assert sorted(example.references for example in reader.references("train")) == references
 
 
 def test_cider_takes_its_weights_from_the_training_set(copy_data):

@@ -49,7 +49,7 @@ def test_rows_carry_all_the_references_of_their_input(sample, webnlg_data, split
 def test_references_come_once_for_each_input(sample, webnlg_data):
     entries = ET.parse(sample / "train.xml").iter("entry")
     expected = [[lex.text for lex in entry.iter("lex")] for entry in entries]
-    assert list(set_up(webnlg_data, "webnlg").references("train")) == expected
+    assert [e.references for e in set_up(webnlg_data, "webnlg").references("train")] == expected
 
 
 def test_the_sample_has_no_input_twice(webnlg_data):

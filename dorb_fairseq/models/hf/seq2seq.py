@@ -11,6 +11,7 @@ from torch import Tensor
 from dorb_fairseq.decoding.scoring import projecting_only
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.flags import check_ranges
+from dorb_fairseq.models.base import FolderTask
 from dorb_fairseq.models.config import Seq2SeqConfig
 from dorb_fairseq.models.hf import lora
 from dorb_fairseq.models.hf.blueprint import FINGERPRINT, Blueprint
@@ -42,8 +43,9 @@ class Seq2Seq(FairseqEncoderDecoderModel):
     @classmethod
     def build_model(cls, cfg: Seq2SeqConfig, task: Any) -> "Seq2Seq":
         _check_flags(cfg)
-        vocabulary = getattr(task, "vocabulary", None)
-        stored = cfg.hf_blueprint if getattr(task, "is_restoring", False) else None
+        is_prepared = isinstance(task, FolderTask)
+        vocabulary = task.vocabulary if is_prepared else None
+        stored = cfg.hf_blueprint if is_prepared and task.is_restoring else None
         blueprint = Blueprint.from_json(stored) if stored else None
         name = cfg.hf_model or (blueprint.name if blueprint else _model_of_tokenizer(task))
         network = blueprint.build() if blueprint else load_model("AutoModelForSeq2SeqLM", name)
@@ -102,7 +104,7 @@ def _check_flags(cfg: Seq2SeqConfig) -> None:
 
 
 def _model_of_tokenizer(task: Any) -> str:
-    if not isinstance(getattr(task, "vocabulary", None), TokenizerVocabulary):
+    if not (isinstance(task, FolderTask) and isinstance(task.vocabulary, TokenizerVocabulary)):
         raise DorbError("--arch hf_seq2seq needs a folder from `dorb prepare --hf-tokenizer MODEL`")
     name = task.manifest.options["tokenizer"]
     logger.info(
