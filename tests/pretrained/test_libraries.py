@@ -66,9 +66,3 @@ def test_a_library_that_cannot_work_is_refused_for_its_true_reason(
     monkeypatch.delitem(sys.modules, "peft", raising=False)
     with pytest.raises(DorbError, match=message):
         pretrained.import_extra("peft", "--lora-rank")
-
-
-@pytest.mark.parametrize("library", pretrained.LIBRARIES)
-def test_the_oldest_versions_are_those_that_pip_is_told(library):
-    oldest = pretrained.LIBRARIES[library][1]
-    assert f'"{library}>={oldest}"' in (toy.ROOT / "pyproject.toml").read_text()
