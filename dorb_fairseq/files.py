@@ -123,7 +123,7 @@ def read_lines(path: Path, encoding: str = UTF8, allow_cr: bool = False) -> Iter
 
 
 def read_sheet_lines(path: Path, encoding: str) -> Iterator[str]:
-    """As a spreadsheet may end them, for `csv`, which takes no stray CR: that becomes a space."""
+    """Lines for `csv`. They may end in CR, and a stray CR, which it rejects, becomes a space."""
     return (line.replace("\r", " ") for line in read_lines(path, encoding, allow_cr=True))
 
 
@@ -177,7 +177,7 @@ def open_whole(path: Path) -> Iterator[IO[bytes]]:
             with draft.open("xb") as file:
                 yield file
                 file.flush()
-                os.fsync(file.fileno())  # or a machine that fails could keep the name alone
+                os.fsync(file.fileno())  # or a crash could leave an empty file under the name
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
@@ -189,7 +189,7 @@ def write_whole(path: Path, content: bytes) -> None:
 
 
 def write_generated(contents: Mapping[Path, bytes], writer: str) -> None:
-    """For a script that always writes the same: refuses to replace any file that differs."""
+    """For a deterministic script: refuses to replace a file whose content differs."""
     for path, content in contents.items():
         require_own(path, writer, content.startswith)
     for path, content in contents.items():

@@ -8,11 +8,11 @@ MAX_LINE_LENGTH = 1_000_000  # characters, of a source too
 MAX_SCORED_LENGTH = 20_000  # characters of an output or reference: aligning two takes their product
 MAX_REFERENCES = 1_000
 MAX_COLUMNS = 1_000
-MAX_XML_DEPTH = 256  # libxml2's own, which stops as it parses
+MAX_XML_DEPTH = 256  # libxml2's own limit, which it enforces while parsing
 
 
 def example_excess(example: Example) -> str | None:
-    """The limit that an example passes, worded to follow "input 3"."""
+    """The limit that an example exceeds, worded to follow "input 3"."""
     if len(example.references) > MAX_REFERENCES:
         return f"has {len(example.references):,} references, over the limit of {MAX_REFERENCES:,}"
     source = _too_long("a source", [example.source or ""], MAX_LINE_LENGTH)

@@ -100,7 +100,7 @@ def load_model(auto_class: str, name: str, kind: str | None = None, **kwargs: An
 
 @contextmanager
 def quiet_transformers() -> Iterator[None]:
-    """Holds back its load reports and progress bars, but not the hub's download bars."""
+    """Hides transformers' load reports and progress bars, but not the hub's download bars."""
     from transformers.utils import logging
 
     verbosity, has_bars = logging.get_verbosity(), logging._tqdm_active

@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from dorb_fairseq import cli, limits
+from dorb_fairseq.corpora.parallel_markup import read_sgml, read_wmt_xml
 from dorb_fairseq.corpora.squad import read_squad
 from dorb_fairseq.corpora.webnlg import read_webnlg
-from dorb_fairseq.corpora.wmt import read_sgml, read_wmt_xml
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.prepared.build import write_spool

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from dorb_fairseq import __version__
-from dorb_fairseq.cli import compare, export, plan, prepare, prior, report, score
+from dorb_fairseq.cli import export, plan, prepare, prior, report, score
 from dorb_fairseq.errors import DorbError
 
 
@@ -23,8 +23,8 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     prepare.add_parser(commands)
     plan.add_parser(commands)
-    score.add_parser(commands)
-    compare.add_parser(commands)
+    score.add_score(commands)
+    score.add_compare(commands)
     report.add_parser(commands)
     prior.add_parser(commands)
     export.add_parser(commands)

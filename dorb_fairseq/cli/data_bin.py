@@ -68,7 +68,7 @@ class _Side:
             raise DorbError(f"{dictionary} cannot be read: {error}") from error
         try:
             self._detokenize = build_detokenizer(self._dictionary, None, None, language_of(lang))
-        except DorbError as error:  # whose advice is for training
+        except DorbError as error:  # its message suggests flags of training
             raise DorbError(f"{dictionary} holds numeric ids, not text: {_ADVICE}") from error
         self._style = find_style(real_symbols(self._dictionary))
 
@@ -86,7 +86,7 @@ class _Side:
         return [self._detokenize(" ".join(row)) for row in rows]
 
     def join(self, lines: Mapping[int, str]) -> dict[int, str]:
-        """Does what `fairseq-generate` left undone, which with --post-process is less."""
+        """Detokenises a log's lines, skipping the step that --post-process may have done."""
         lines = {index: _NO_PIECE.sub(UNKNOWN, line) for index, line in lines.items()}
         steps = self._detokenize.steps
         for step in steps[1:] if self._is_joined(" ".join(lines.values())) else steps:
@@ -94,7 +94,7 @@ class _Side:
         return {index: line.strip() for index, line in lines.items()}
 
     def _is_joined(self, text: str) -> bool:
-        """Most ways of joining would remove the spaces of text that is so already."""
+        """Whether pieces are joined already. Joining them again would remove the real spaces."""
         if self._style in (None, SUBWORD_NMT):
             return False
         known = [word in self._dictionary for word in text.split()]

@@ -9,7 +9,7 @@ from dorb_fairseq.cli.options import add_command
 
 def add_parser(commands: Any) -> None:
     parser = add_command(
-        commands, "export", "write a checkpoint of --arch hf_seq2seq as a Hugging Face folder"
+        commands, "export", _run, "write a checkpoint of --arch hf_seq2seq as a Hugging Face folder"
     )
     parser.add_argument("checkpoint", type=Path, metavar="CHECKPOINT")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="folder to create")
@@ -18,7 +18,6 @@ def add_parser(commands: Any) -> None:
         metavar="NAME_OR_FOLDER",
         help="where the tokenizer is, if both the prepared folder and --hf-model have moved",
     )
-    parser.set_defaults(run=_run)
 
 
 def _run(args: argparse.Namespace) -> None:

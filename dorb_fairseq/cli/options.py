@@ -11,9 +11,13 @@ from typing import Any
 from dorb_fairseq.corpora.table_rows import Layout
 from dorb_fairseq.files import UTF8
 
+Run = Callable[[argparse.Namespace], None]
 
-def add_command(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
-    return commands.add_parser(name, help=summary, description=summary)
+
+def add_command(commands: Any, name: str, run: Run | None, summary: str) -> argparse.ArgumentParser:
+    parser = commands.add_parser(name, help=summary, description=summary)
+    parser.set_defaults(run=run)
+    return parser
 
 
 def add_paths(parser: Any, flag: str, metavar: str = "PATH", **options: Any) -> None:
@@ -57,12 +61,6 @@ def layout_of(args: argparse.Namespace) -> Layout:
     return Layout(args.encoding, args.columns, args.quotes, args.sheet)
 
 
-def add_count(parser: Any, flag: str, default: int, help: str) -> None:
-    parser.add_argument(
-        flag, type=count, default=default, metavar="N", help=f"{help} (default: {default})"
-    )
-
-
 def language(code: str) -> str:
     if not re.fullmatch(r"[A-Za-z][\w-]*", code):
         raise argparse.ArgumentTypeError(f"{code!r} is not a language code such as en or zh")
@@ -89,3 +87,8 @@ def whole_number(lowest: int, highest: float = math.inf) -> Callable[[str], int]
 
 
 count = whole_number(1, 1_000_000)
+
+
+def add_count(parser: Any, flag: str, default: int, help: str = "", kind: Any = count) -> None:
+    help = f"{help} (default: {default})".lstrip()
+    parser.add_argument(flag, type=kind, default=default, metavar="N", help=help)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def add_parser(commands: Any) -> None:
     parser = add_command(
-        commands, "plan", "train the planner that orders WebNLG's triples, and measure it"
+        commands, "plan", _plan, "train the planner that orders WebNLG's triples, and measure it"
     )
     add_paths(parser, "--train", required=True, help="WebNLG XML files or folders to learn from")
     add_paths(
@@ -28,20 +28,13 @@ def add_parser(commands: Any) -> None:
     )
     add_lang(parser)
     add_count(parser, "--epochs", 12, "passes over the training data")
-    parser.add_argument(
-        "--seed",
-        type=whole_number(0, 2**32 - 1),
-        default=1,
-        metavar="N",
-        help="(default: %(default)s)",
-    )
-    parser.set_defaults(run=_plan)
+    add_count(parser, "--seed", 1, kind=whole_number(0, 2**32 - 1))
 
 
 def _plan(args: argparse.Namespace) -> None:
     from tabulate import tabulate
 
-    from dorb_fairseq.planning.job import run_job
+    from dorb_fairseq.planning.training import run_job
 
     paths = {split: vars(args)[split] for split in ("train", "valid", "test") if vars(args)[split]}
     kept, rows = run_job(paths, args.lang, args.out, args.epochs, args.seed, _print_epoch)

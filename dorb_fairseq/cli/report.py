@@ -10,7 +10,7 @@ from dorb_fairseq.errors import DorbError
 
 def add_parser(commands: Any) -> None:
     parser = add_command(
-        commands, "report", "show what training did, as one self-contained HTML page"
+        commands, "report", _report, "show what training did, as one self-contained HTML page"
     )
     parser.add_argument(
         "save_dirs",
@@ -27,7 +27,6 @@ def add_parser(commands: Any) -> None:
     )
     parser.add_argument("--plots", type=Path, metavar="DIR", help="also write each plot to a file")
     parser.add_argument("--plot-format", choices=("png", "pdf"), help="for --plots (default: png)")
-    parser.set_defaults(run=_report)
 
 
 def _page(text: str) -> Path:
@@ -41,10 +40,9 @@ def _report(args: argparse.Namespace) -> None:
         raise DorbError("--plot-format has no effect without --plots DIR")
 
     from dorb_fairseq.report.alerts import find_alerts, pending_checks
-    from dorb_fairseq.report.page import render_page
+    from dorb_fairseq.report.page import render_page, render_plots, write_report
     from dorb_fairseq.report.run import load_runs
     from dorb_fairseq.report.styles import metric_styles
-    from dorb_fairseq.report.writing import render_plots, write_report
 
     runs = load_runs(args.save_dirs)
     metrics = metric_styles(runs)

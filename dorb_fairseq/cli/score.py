@@ -1,18 +1,22 @@
-"""`dorb score`: the corpus scores of one file of outputs."""
+"""`dorb score` for one file of outputs, and `dorb compare` for systems against a baseline."""
 
 import argparse
+import re
 from collections.abc import Sequence
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dorb_fairseq.cli.options import (
     add_command,
+    add_count,
     add_encoding,
     add_layout,
     add_paths,
     encoding,
     layout_of,
+    whole_number,
 )
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import ALL_ROWS
@@ -25,9 +29,11 @@ if TYPE_CHECKING:
 # WebNLG is missing, as each of its releases has other rules.
 _PROTOCOL_OF_TASK = {"captioning": "coco", "question_generation": "squad", "summarization": "cnndm"}
 
+_SYSTEM = "NAME=FILE[,FILE...]"
 
-def add_parser(commands: Any) -> None:
-    parser = add_command(commands, "score", "score a file of outputs as papers do")
+
+def add_score(commands: Any) -> None:
+    parser = add_command(commands, "score", _score, "score a file of outputs as papers do")
     parser.add_argument(
         "--hyp",
         type=Path,
@@ -35,12 +41,11 @@ def add_parser(commands: Any) -> None:
         metavar="FILE",
         help="plain lines, a fairseq-generate log, a table, or COCO results (.json)",
     )
-    add_scoring_arguments(parser)
+    _add_scoring_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print JSON, not a table")
-    parser.set_defaults(run=_score)
 
 
-def add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
+def _add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
     references = parser.add_mutually_exclusive_group()
     add_paths(
         references,
@@ -95,7 +100,7 @@ def add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
     add_layout(parser)
 
 
-def measure_files(paths: Sequence[Path], args: argparse.Namespace) -> dict[str, "Measurement"]:
+def _measure_files(paths: Sequence[Path], args: argparse.Namespace) -> dict[str, "Measurement"]:
     from dorb_fairseq.evaluation.metrics import Metrics
     from dorb_fairseq.evaluation.outputs import line_up_runs, read_output_file
     from dorb_fairseq.evaluation.references import read_reference_files, read_split
@@ -176,4 +181,60 @@ def _sides(
 def _score(args: argparse.Namespace) -> None:
     from dorb_fairseq.evaluation.formatting import format_scores
 
-    print(format_scores(measure_files([args.hyp], args), args.json))
+    print(format_scores(_measure_files([args.hyp], args), args.json))
+
+
+def add_compare(commands: Any) -> None:
+    parser = add_command(
+        commands, "compare", _compare, "compare systems with a baseline, and test the differences"
+    )
+    add_system = partial(parser.add_argument, type=_system, required=True, metavar=_SYSTEM)
+    add_system("--baseline", help="a name, and a file of outputs for each seed")
+    add_system("--system", nargs="+", action="extend", help="the same for each other system")
+    _add_scoring_arguments(parser)
+    parser.add_argument(
+        "--format", type=str.lower, choices=["text", "markdown", "latex", "json"], default="text"
+    )
+    add_count(parser, "--resamples", 1000, kind=whole_number(100))
+    parser.add_argument(
+        "--seed", type=whole_number(0), default=1, help="of the resampling (default: %(default)s)"
+    )
+
+
+def _system(text: str) -> tuple[str, list[Path]]:
+    # Names and folders such as `lr=1e-5` hold the sign too, so the files decide where to split.
+    readings = []
+    for sign in re.finditer("=", text):
+        name, files = " ".join(text[: sign.start()].split()), text[sign.end() :].split(",")
+        paths = [Path(file.strip()).expanduser() for file in files if file.strip()]
+        if name and paths:
+            readings.append((name, paths))
+    if not readings:
+        raise argparse.ArgumentTypeError(f"write {text!r} as {_SYSTEM}")
+    return next((r for r in readings if all(map(Path.exists, r[1]))), readings[0])
+
+
+def _compare(args: argparse.Namespace) -> None:
+    from dorb_fairseq.evaluation.formatting import Comparison, format_comparison
+    from dorb_fairseq.evaluation.significance import compare_systems
+
+    systems: dict[str, list[Path]] = {}
+    for name, paths in [args.baseline, *args.system]:
+        if name in systems:
+            raise DorbError(f"two systems are called {name}; give seeds as {name}=FILE,FILE")
+        if len({path.resolve() for path in paths}) < len(paths):
+            raise DorbError(f"{name} lists a file twice, and each must come from its own seed")
+        systems[name] = paths
+    measurements = _measure_files([path for paths in systems.values() for path in paths], args)
+    seeds = {name: len(paths) for name, paths in systems.items()}
+    comparison = Comparison(
+        args.baseline[0],
+        args.resamples,
+        args.seed,
+        {metric: measurement.signature for metric, measurement in measurements.items()},
+        {
+            metric: compare_systems(measurement, seeds, args.resamples, args.seed)
+            for metric, measurement in measurements.items()
+        },
+    )
+    print(format_comparison(comparison, args.format))

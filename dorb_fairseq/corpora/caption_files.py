@@ -59,7 +59,7 @@ def read_caption_list(path: Path, encoding: str) -> Iterator[Entry]:
 
 
 def _check_width(caption: list[str], separator: str, place: str) -> None:
-    """Copies leave a caption's commas unquoted, but a tab or a leading number shows a column."""
+    """Refuses an extra column. Only a tab or a number shows one: commas may be a caption's."""
     filled = list(filter(None, map(str.strip, caption)))
     if len(filled) > 1 and (separator == "\t" or filled[0].isdecimal()):
         raise DorbError(

@@ -21,10 +21,10 @@ from dorb_fairseq.text.sentences import SENTENCE_MARK, split_sentences, with_ful
 logger = logging.getLogger(__name__)
 
 
-_MAX_WARNINGS = 10  # for each reason, so that the corpus's empty articles hide nothing else
+_MAX_WARNINGS = 10  # for each reason, so that a common one does not hide a rare one
 
 _SENTENCE_BREAK = re.compile(rf"{SENTENCE_MARK.pattern}|\n")
-_ENOUGH_TO_BE_SURE = 10  # stories, that summaries twice as long as their articles are the articles
+_ENOUGH_TO_BE_SURE = 10  # stories, before summaries twice the articles' length prove a swap
 
 
 class Story(NamedTuple):
@@ -72,18 +72,18 @@ def _read_stories(paths: Sequence[Path], encoding: str, lang: str) -> Iterator[S
     remaining = iter(paths)
     for path in remaining:
         if _holds_stories(path):
-            yield from (read_story(file, encoding) for file in find_files(path, ".story"))
+            yield from (_read_story(file, encoding) for file in find_files(path, ".story"))
         elif holds_table(path, encoding):
-            yield from read_table(path, encoding, lang)
+            yield from _read_table(path, encoding, lang)
         elif len(paths) == 1:
-            yield from read_line_files([path], encoding, lang)
+            yield from _read_line_files([path], encoding, lang)
         else:
             second = next(remaining, path)
             if second == path or _holds_stories(second):
                 raise DorbError(
                     f"{path} has no file of summaries: give line files as ARTICLES SUMMARIES pairs"
                 )
-            yield from read_line_files([path, second], encoding, lang)
+            yield from _read_line_files([path, second], encoding, lang)
 
 
 def _holds_stories(path: Path) -> bool:
@@ -112,7 +112,7 @@ def _listed_files(paths: Sequence[Path], urls: Path, encoding: str) -> list[Path
     return listed
 
 
-def read_story(path: Path, encoding: str) -> Story:
+def _read_story(path: Path, encoding: str) -> Story:
     """An article, then each highlight under a line `@highlight`."""
     paragraphs: list[str] = []
     highlights: list[str] = []
@@ -125,7 +125,7 @@ def read_story(path: Path, encoding: str) -> Story:
     return Story(str(path), paragraphs, highlights)
 
 
-def read_table(path: Path, encoding: str, lang: str) -> Iterator[Story]:
+def _read_table(path: Path, encoding: str, lang: str) -> Iterator[Story]:
     row = None
     for row in read_rows(path, ("article", "highlights"), Layout(encoding)):
         if find(row.cells, "article") is MISSING:
@@ -142,7 +142,7 @@ def read_table(path: Path, encoding: str, lang: str) -> Iterator[Story]:
         raise DorbError(f"{path} is empty")
 
 
-def read_line_files(paths: Sequence[Path], encoding: str, lang: str) -> Iterator[Story]:
+def _read_line_files(paths: Sequence[Path], encoding: str, lang: str) -> Iterator[Story]:
     """A file of articles and, if there is a second, their summaries."""
     number = articles = summaries = 0  # of lines, and of characters
     ((first, others),) = pair_files(paths, ("source", "target")).items()

@@ -7,10 +7,9 @@ from itertools import chain, groupby, islice, zip_longest
 from pathlib import Path
 
 from dorb_fairseq.corpora import Dropped
+from dorb_fairseq.corpora.parallel_markup import read_sgml, read_tmx, read_wmt_xml
 from dorb_fairseq.corpora.safe_xml import root_name
 from dorb_fairseq.corpora.text_or_table import LINES_TO_TELL, holds_table, table_error
-from dorb_fairseq.corpora.tmx import read_tmx
-from dorb_fairseq.corpora.wmt import read_sgml, read_wmt_xml
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.files import UTF8, content_suffix, read_lines, read_start
@@ -109,7 +108,7 @@ def _read_rows(path: Path, lang: str, encoding: str) -> Iterator[list[str]]:
         yield from (list(filter(None, texts)) for texts in read_sgml(path, encoding).values())
         return
     lines = map(str.strip, read_lines(path, encoding))
-    first = list(islice(lines, LINES_TO_TELL))  # only now does a pipe show what it holds
+    first = list(islice(lines, LINES_TO_TELL))  # a pipe could not be inspected earlier
     if "".join(first).startswith(("<?xml", "<!DOCTYPE", "<dataset", "<tmx", "<srcset", "<refset")):
         raise DorbError(f"{path} holds markup, and is not a file of WMT XML, SGML or TMX")
     if holds_table(path, encoding, first):
@@ -152,7 +151,7 @@ def pair_files(paths: Sequence[Path], langs: tuple[str, str]) -> dict[Path, list
 
 
 def _runs(paths: Sequence[Path], sides: dict[Path, str]) -> list[list[Path]]:
-    """Neighbours that are one side: named as targets, or alike but for a number."""
+    """Groups adjacent files of one side: all named as targets, or differing only in a number."""
 
     def family(path: Path) -> object:
         if sides[path] == "target":

@@ -47,9 +47,11 @@ def read_elements(path: Path, tag: str) -> Iterator[etree._Element]:
                 (entry.line, entry.message) for entry in events.error_log.filter_from_errors()
             )
             line, cause = next(logged, (1, error.msg))
-            if cause.startswith("Excessive depth"):  # whose advice is for programmers
+            if cause.startswith("Excessive depth"):  # libxml2's message names a parser option
                 cause = f"elements nest deeper than the limit of {MAX_XML_DEPTH}"
-            if "encoding" in cause.lower() or cause.startswith("Blank needed"):  # a false UTF-16
+            if "encoding" in cause.lower() or cause.startswith(
+                "Blank needed"
+            ):  # UTF-16 wrongly declared
                 cause += ": the encoding must be what the first line declares, or else UTF-8"
             raise DorbError(f"{path}, line {line}: broken XML: {cause}") from error
     if not found:

@@ -8,8 +8,8 @@ from urllib.parse import unquote
 import msgspec
 
 from dorb_fairseq.corpora import Dropped
-from dorb_fairseq.corpora.answers import DEFAULT_MAX_WORDS, question_input
 from dorb_fairseq.corpora.json_files import read_json
+from dorb_fairseq.corpora.questions import DEFAULT_MAX_WORDS, question_input
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.files import UTF8, find_files, read_lines

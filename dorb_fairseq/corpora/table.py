@@ -40,7 +40,7 @@ class _Entry(NamedTuple):
     split: int
     source: int  # equal for the rows of one input
     family: int  # equal for inputs so alike that they must share a split
-    rank: int  # in the order of holding out, which only the seed and the source decide
+    rank: int  # a hash of the seed and the source; the lowest are held out first
     offset: int
     references: int
     is_usable: int
@@ -53,7 +53,7 @@ def open_table(
     shares: Mapping[str, float | None],
     seed: int = 1,
 ) -> Iterator[Table]:
-    """`shares` names the splits to take out of `train`, each with its share or None for ours."""
+    """`shares` names the splits to take out of `train`, with their shares (None: the default)."""
     if sum(share or _SHARE for share in shares.values()) >= 1:
         raise DorbError(
             f"--valid-share and --test-share ({_SHARE} unless given) leave nothing to train on"
@@ -86,7 +86,7 @@ def _store(row: Example, place: str, store: IO[bytes], split: int, seed: int) ->
         raise DorbError(f"{place} holds {half!a}, which is half a character") from error
     except RecursionError as error:
         raise DorbError(f"{place} has too deep a nesting") from error
-    # Among several lines, spacing has a meaning. Rows without a source stay apart.
+    # Spacing matters in a source of several lines. Rows without a source are never grouped.
     text = row.source.strip() if "\n" in row.source.strip() else tidy
     source = hash((text or offset, row.lang))
     rank = int.from_bytes(hashlib.sha256(f"{seed} {tidy}".encode()).digest()[:8], "big") >> 1
@@ -104,14 +104,14 @@ def _group(entries: "array[int]") -> pyarrow.Table:
 
 
 def _split(inputs: pyarrow.Table, shares: Mapping[str, float | None], needs: bool) -> np.ndarray:
-    """Each input's split. Those that training will drop stay there, to be counted."""
+    """Each input's split. Unusable inputs are never held out, and count as dropped from train."""
     places, families, ranks, references, is_usable = (
         inputs[name].to_numpy()
         for name in ("split", "family", "rank", "references_sum", "is_usable_min")
     )
     is_whole = (places == 0) & (is_usable > 0) & (needs <= references)
     is_whole &= references <= MAX_REFERENCES
-    is_given = np.isin(families, families[places > 0])  # so held out last
+    is_given = np.isin(families, families[places > 0])  # like a given held-out input: taken last
     ordered = families[is_whole][np.lexsort((ranks[is_whole], is_given[is_whole]))]
     queue = ordered[np.sort(np.unique(ordered, return_index=True)[1])]
     for split, size in _sizes(len(queue), shares, needs).items():

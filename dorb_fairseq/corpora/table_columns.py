@@ -38,7 +38,7 @@ class Columns:
             raise DorbError(f"{self._source!r} is given twice: a chat needs only --source-column")
         self._layout = layout
         self._chosen: set[str] = set()  # the keys of columns that gave a source or a reference
-        self._spellings: dict[str, str] = {}  # the first one met, so that rewards see only one
+        self._spellings: dict[str, str] = {}  # each column's first spelling, used for all rows
         self._names_targets, self._unseen_targets = bool(targets), list(targets or ())
         self._listed: dict[Path, str] = {}  # each file's columns, for messages
         self._with_targets: set[Path] = set()

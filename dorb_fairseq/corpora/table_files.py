@@ -39,7 +39,7 @@ def is_table(path: Path) -> bool:
 
 
 def saved_splits(path: Path) -> dict[str, Path]:
-    """The train, valid and test folders of a saved `datasets.DatasetDict`. None for other paths."""
+    """The train, valid and test folders of a saved `datasets.DatasetDict`, if `path` is one."""
     if not (index := path / "dataset_dict.json").is_file():
         return {}
     names = read_json(index, dict[str, list[str]]).get("splits", [])

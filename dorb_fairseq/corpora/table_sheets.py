@@ -63,7 +63,7 @@ def read_delimited(path: Path, wanted: Collection[str], layout: Layout) -> Itera
 
 
 def _is_quoted_tsv(path: Path, lines: Iterable[str], width: int) -> bool:
-    """Spreadsheets quote the fields of TSV as in CSV. Corpora do not: their marks are text."""
+    """Whether quotation marks are CSV-style quoting, as from a spreadsheet, or part of the text."""
     stray = ragged = leading = unclosed = doubled = False
     like_excel = True
     for line in lines:
@@ -163,7 +163,7 @@ def _choose_sheet(
 
 
 def _find_header(rows: _Grid, wanted: Collection[str]) -> int:
-    """The row with the most wanted names. One name is not enough under a row as wide as its own."""
+    """The row with the most wanted names. With just one, it must be wider than all above it."""
     best = max(range(len(rows)), key=lambda index: _count_wanted(rows[index], wanted))
     widths = [sum(map(bool, row)) for row in rows[: best + 1]]
     is_sure = _count_wanted(rows[best], wanted) > 1 or widths.index(max(widths)) == best
@@ -185,7 +185,7 @@ def _filled(cells: Sequence[str]) -> Sequence[str]:
 
 
 def _name_cells(records: Records, columns: Sequence[str]) -> Iterator[Row]:
-    # Space around one line is padding. Around several it may be an indent.
+    # Only cells of one line are stripped: in a longer one, leading space may be an indent.
     records = ((at, [c if "\n" in c else c.strip() for c in cells]) for at, cells in records)
     first = next(records)
     header = list(columns or _filled([name.strip() for name in first[1]]))

@@ -26,10 +26,10 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _PIECES = re.compile(r"▁|\S@@(?: |$)|Ġ\S* Ġ\S* Ġ|\w ##\w|</w>|<0x[0-9A-F]{2}>")
-_WORD_SEAMS = re.compile(r"\w(@@ | ##)\w")  # only in lines with a rare word, so not in most
+_WORD_SEAMS = re.compile(r"\w(@@ | ##)\w")  # subword-nmt and WordPiece mark only split words
 _STRAY_SHARE = 0.01  # A model can write anything now and then.
 _ONLY_NUMBERS = re.compile(r"^\d+(?: \d+)+$")
-# What one side may do and the other not, with the difference in share that is worth a warning.
+# Traits of outputs or references, and the gap between their shares that draws a warning.
 _TRAITS = [
     ("look tokenised", re.compile(r" [.?]$"), 0.5),
     ("have capitals", re.compile(r"[A-Z]"), 0.8),
@@ -64,7 +64,7 @@ def check_outputs(outputs: Sequence[str], examples: Sequence[Example], place: st
     outputs = _sample(outputs)
     references = _first_references(examples)
     advice = "generate with --post-process sentencepiece or subword_nmt, or with the data's --bpe"
-    in_references = _share(_PIECES, references)  # which real text may hold, and a model learn
+    in_references = _share(_PIECES, references)  # real text may hold such marks too
     are_pieces = in_references > 0.5 or _share(_WORD_SEAMS, references) > _STRAY_SHARE
     # The outputs first, since in `fairseq-generate` one flag joins both sides.
     if _share(_PIECES, outputs) > _STRAY_SHARE + (0 if are_pieces else 1.5 * in_references):
@@ -180,7 +180,7 @@ def check_writing(
 def _misread(
     groups: dict[Writing, list[str]], total: int, reward: Reward, lang: str
 ) -> Writing | None:
-    """The script that it would misread in too many of the `total` rows. Fewer draw a warning."""
+    """A script that the reward cannot split, if too many rows have it. A few draw a warning."""
     kinds = [kind for kind in groups if kind in reward.in_language(lang).misreads]
     kinds.sort(key=lambda kind: (kind in UNSPACED, len(groups[kind])), reverse=True)
     for kind in kinds:
@@ -204,7 +204,7 @@ def _cause(name: str, misreads: frozenset[Writing], lang: str, protocol: str | N
 
 
 def _by_writing(texts: Sequence[str], lang: str) -> dict[Writing, list[str]]:
-    """Less the texts that tell nothing, and those that a segmenter has split into words."""
+    """Groups texts by script, without those too short to tell or already segmented into words."""
     groups: dict[Writing, list[str]] = {}
     for text in texts:
         if kind := _writing_of(text):
@@ -225,7 +225,7 @@ def _writing_of(text: str) -> Writing | None:
     if is_plain_latin(text):
         return Writing.LATIN if len(text.split()) >= _FEWEST_WORDS else None
     letters, unspaced = _count(_LETTERS, text), _count(_UNSPACED, text)
-    dense = _count(_HAN_OR_KANA, text)  # each says as much as two letters, or more
+    dense = _count(_HAN_OR_KANA, text)  # each counts as two letters
     if unspaced + dense > letters - unspaced:
         if 2 * dense < unspaced:
             return Writing.OTHER_UNSPACED

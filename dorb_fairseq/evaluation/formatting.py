@@ -34,7 +34,15 @@ def format_scores(measurements: Mapping[str, Measurement], as_json: bool) -> str
 def format_comparison(comparison: Comparison, style: str) -> str:
     """`style` is text, markdown, latex or json."""
     if style == "json":
-        return _comparison_json(comparison)
+        metrics = {
+            metric: {
+                "signature": comparison.signatures[metric],
+                "systems": {system: asdict(result) for system, result in results.items()},
+            }
+            for metric, results in comparison.results.items()
+        }
+        settings = {key: getattr(comparison, key) for key in ("baseline", "resamples", "seed")}
+        return _json({**settings, "metrics": metrics})
     rows = [
         [metric, system, *_cells(result)]
         for metric, results in comparison.results.items()
@@ -58,18 +66,6 @@ def format_comparison(comparison: Comparison, style: str) -> str:
 def round_p_value(p_value: float) -> float:
     """To three places, and up, since a p-value is never 0."""
     return math.ceil(round(1000 * p_value, 6)) / 1000
-
-
-def _comparison_json(comparison: Comparison) -> str:
-    metrics = {
-        metric: {
-            "signature": comparison.signatures[metric],
-            "systems": {system: asdict(result) for system, result in results.items()},
-        }
-        for metric, results in comparison.results.items()
-    }
-    settings = {key: getattr(comparison, key) for key in ("baseline", "resamples", "seed")}
-    return _json({**settings, "metrics": metrics})
 
 
 def _cells(result: Result) -> list[str]:

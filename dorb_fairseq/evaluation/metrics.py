@@ -109,7 +109,7 @@ class Metrics:
             for suffix, chosen in subsets.items():
                 signature = self._sign(reward, references[chosen], spoken[suffix])
                 part = statistics[:, chosen]
-                if suffix and reward.needs_training_references:  # its weights are the scored set's
+                if suffix and reward.needs_training_references:  # CIDEr's idf is per subset
                     own = list(compress(inputs, chosen))
                     part = np.stack(
                         [reward.statistics(list(compress(t, chosen)), own) for t in texts]

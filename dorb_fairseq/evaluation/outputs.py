@@ -10,22 +10,23 @@ from typing import NamedTuple
 from dorb_fairseq.corpora.captions import as_id
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.evaluation.checks import check_outputs
-from dorb_fairseq.evaluation.coco_json import is_coco, read_results
 from dorb_fairseq.evaluation.generate_log import (
     Outputs,
+    check_inputs,
+    check_one_split,
     count_inputs,
     is_generate_log,
     read_generate_log,
 )
-from dorb_fairseq.evaluation.input_checks import check_inputs, check_one_split
-from dorb_fairseq.evaluation.references import count_to_last_text
-from dorb_fairseq.evaluation.row_matching import in_order_of
+from dorb_fairseq.evaluation.references import count_to_last_text, in_order_of
 from dorb_fairseq.evaluation.text_files import (
     OUTPUT_NAMES,
     REFERENCE_NAMES,
     Side,
     first_text,
+    is_coco,
     read_lines_or_table,
+    read_results,
 )
 from dorb_fairseq.example import Example
 from dorb_fairseq.files import EncodingError
@@ -137,7 +138,7 @@ def _match_rows(
         )
     rows = in_order_of(examples, rows, side, path)
     texts = {index: "".join(row.references) for index, row in enumerate(rows)}
-    # Copies of the references show the inputs, as a log's do, where no sources have shown them.
+    # Without sources, a column of references tells which inputs the rows are for.
     targets = ("" if row.source else first_text(row.extras, REFERENCE_NAMES) for row in rows)
     return Outputs(texts, targets={index: text for index, text in enumerate(targets) if text})
 

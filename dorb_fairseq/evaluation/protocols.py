@@ -40,7 +40,7 @@ _CLINGING_PUNCTUATION = re.compile(r"[^\W\d](?:[,;:] |'s\b)")
 
 @dataclass(frozen=True)
 class Protocol:
-    """It rules the metrics that it defines. Any other sees the texts as they are."""
+    """Its normalisation applies only to the metrics that it defines. Others see the raw texts."""
 
     table: str  # the metrics reported by default
     definitions: Definitions

@@ -107,7 +107,7 @@ def _errors(shifts: np.ndarray, systems: Sequence[_System], seed: int) -> np.nda
     between_seeds = np.array([system.scores.var(ddof=1) for system in repeated]) / seeds
     if between_seeds.sum() < 1e-18:
         return np.abs(shifts)
-    # Seeds also differ by their luck on single inputs, which the shifts would count a second time.
+    # The variance between seeds includes per-input noise, so take that out of the shifts.
     luck = (
         np.array([system.shifts.var(axis=0, ddof=1).mean() for system in repeated]) / seeds
     ).sum()

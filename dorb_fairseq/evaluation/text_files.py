@@ -1,11 +1,14 @@
-"""Reads a file of outputs or references as lines or as a table, and finds a table's texts."""
+"""Reads a file of outputs or references: lines, a table in any format, or COCO's JSON."""
 
+import json
 import re
+import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from dorb_fairseq.corpora.captions import as_id
 from dorb_fairseq.corpora.json_files import read_json, read_json_lines
 from dorb_fairseq.corpora.table_columns import (
     MISSING,
@@ -26,7 +29,7 @@ from dorb_fairseq.corpora.text_or_table import (
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.evaluation.generate_log import is_generate_log
 from dorb_fairseq.example import ALL_ROWS, Example
-from dorb_fairseq.files import content_suffix, read_lines, read_start
+from dorb_fairseq.files import content_suffix, open_text, read_lines, read_start
 from dorb_fairseq.text.normalise import name_key
 
 OUTPUT_NAMES = (
@@ -47,21 +50,23 @@ _LIST_AS_TEXT = re.compile(r"""\[\s*(["'].*["'])?\s*\]""", re.DOTALL)
 _LEADING_SCORE = re.compile(r"-\d+\.\d+(e-?\d+)?\t")
 _SEPARATOR = re.compile(r"[,;|\t]")
 
+_ANNOTATIONS = re.compile(r'\{.*"(images|annotations)"\s*:\s*\[', re.DOTALL)
+
 
 class Side(NamedTuple):
-    """What a user says of the files of outputs, or of references."""
+    """How to read one side of the comparison: the files of outputs, or those of references."""
 
-    flag: str  # that names the columns of their texts
-    columns: Sequence[str]  # as it names them
-    usual_names: Sequence[str]  # for want of those
-    source_names: Sequence[str]  # of which a table's first counts
+    flag: str  # the option that names the text columns, for messages
+    columns: Sequence[str]  # that option's value
+    usual_names: Sequence[str]  # the columns to look for without it
+    source_names: Sequence[str]  # candidates for the source column, best first
     id_names: Sequence[str]
     layout: Layout
     is_plain: bool  # a text on each line, whatever the lines look like
     is_shared: bool  # whether a file holds the other side too
 
     def apart_from(self, other: "Side") -> "Side":
-        """So that a column is never scored against itself."""
+        """Without the other side's columns, so that none is scored against itself."""
         taken = {*map(name_key, other.columns)}
         return self._replace(usual_names=[x for x in self.usual_names if x not in taken])
 
@@ -70,7 +75,7 @@ class Side(NamedTuple):
         return name == name.strip() and bool({name_key(name), _stem(name)} & names)
 
 
-def read_table(path: Path, side: Side) -> dict[str, Example]:
+def _read_table(path: Path, side: Side) -> dict[str, Example]:
     """Each row by its place, with the side's texts as `references` and other cells as `extras`."""
     start = read_start(path, side.layout.encoding)
     is_lines = content_suffix(path) in (".jsonl", ".ndjson")
@@ -128,7 +133,7 @@ def _bare_texts(path: Path, is_lines: bool, side: Side) -> Iterator[Row]:
 def _read_rows(path: Path, side: Side) -> Iterator[Row]:
     layout = side.layout
     wanted = [*(side.columns or side.usual_names), *side.source_names, *side.id_names]
-    if layout.columns:  # are for those tables that have no header, which may be just one side
+    if layout.columns:  # --columns may be meant for the other side, so a real header wins
         with suppress(DorbError, StopIteration):
             headed = layout._replace(columns=())
             if _text_columns(next(read_rows(path, wanted, headed)), side):
@@ -169,13 +174,13 @@ def read_lines_or_table(path: Path, side: Side) -> list[str] | dict[str, Example
         raise DorbError(f"{path} holds several splits: give one, such as {max(splits.values())}")
     is_named = is_table(path)
     if is_named and content_suffix(path) not in (".csv", ".tsv"):
-        return read_table(path, side)
+        return _read_table(path, side)
     lines = list(read_lines(path, side.layout.encoding, allow_cr=is_named))
     rows = [line for line in lines if line.strip()][:LINES_TO_TELL]
     if not rows or is_generate_log(lines):
         return lines
-    if side.is_plain:  # which may be for the other side's sake
-        return read_table(path, side) if is_named and _has_header(rows, side) else lines
+    if side.is_plain:  # --plain may be meant for the other side, so a real header wins
+        return _read_table(path, side) if is_named and _has_header(rows, side) else lines
     if any(line.lstrip().lower().startswith("<seg ") for line in lines):
         raise DorbError(
             f"{path} is WMT SGML or XML: give outputs as plain lines, and references as --data "
@@ -185,7 +190,7 @@ def read_lines_or_table(path: Path, side: Side) -> list[str] | dict[str, Example
         raise DorbError(f"{path} has model scores before its outputs: give the whole log")
     try:
         if is_named or _has_header(rows, side) or are_rows(rows):
-            return read_table(path, side)
+            return _read_table(path, side)
         if are_python(rows):
             raise DorbError(f"{path} holds Python's dicts or lists: write each with json.dumps")
         if are_quoted(rows):
@@ -200,3 +205,64 @@ def _has_header(rows: Sequence[str], side: Side) -> bool:
     names = [name.strip('"') for name in _SEPARATOR.split(rows[0])]
     is_wide = len(names) > 1 and in_most_rows(map(_SEPARATOR.search, rows))
     return bool(side.columns or is_wide) and any(map(side.is_text_column, names))
+
+
+def is_coco(path: Path, side: Side) -> bool:
+    """Not if it also has a column of outputs: then it is a table, and `caption` its references."""
+    if side.columns or content_suffix(path) != ".json":
+        return False
+    start = read_start(path, side.layout.encoding)
+    keys = set(re.findall(r'"(\w+)"\s*:', start))
+    is_results = start.startswith("[") and {"image_id", "caption"} <= keys
+    return (is_results and keys.isdisjoint(OUTPUT_NAMES)) or bool(_ANNOTATIONS.match(start))
+
+
+def read_results(path: Path, encoding: str) -> dict[str, str]:
+    """The caption of each image id."""
+    captions = _by_image(_load_json(path, encoding), path)
+    for image, texts in captions.items():
+        if len(texts) > 1:
+            raise DorbError(f"{path} has {len(texts)} captions for image {image}, and needs one")
+    return {image: text for image, (text,) in captions.items()}
+
+
+def read_annotations(path: Path, encoding: str) -> list[Example]:
+    """The images that have captions, in the order of the file's `images`."""
+    content = _load_json(path, encoding)
+    if not isinstance(content, dict) or "annotations" not in content:
+        raise DorbError(f'{path} is not a COCO annotation file: it has no "annotations"')
+    captions = _by_image(content["annotations"], path)
+    try:
+        listed = [as_id(str(image["id"])) for image in content.get("images", ())]
+    except (KeyError, TypeError) as error:
+        raise DorbError(f'{path}: "images" must list objects with an "id"') from error
+    return [
+        Example("", references, {"image_id": image})
+        for image in dict.fromkeys([*listed, *captions])
+        if (references := list(filter(None, captions.get(image, ()))))
+    ]
+
+
+def _load_json(path: Path, encoding: str) -> Any:
+    with open_text(path, encoding) as file:
+        text = file.read()
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise DorbError(f"{path} is not valid JSON: {error}") from error
+
+
+def _by_image(entries: Any, path: Path) -> dict[str, list[str]]:
+    if not isinstance(entries, list) or not entries:
+        raise DorbError(f'{path} must list objects with an "image_id" and a "caption"')
+    captions: dict[str, list[str]] = {}
+    for number, entry in enumerate(entries, 1):
+        match entry:
+            case {"image_id": int() | float() | str() as image, "caption": str(caption)}:
+                captions.setdefault(as_id(str(image)), []).append(caption.strip())
+            case _:
+                raise DorbError(
+                    f'{path}, entry {number} needs an "image_id" and a "caption" that is text, '
+                    f"but is {reprlib.repr(entry)}"
+                )
+    return captions

@@ -10,7 +10,7 @@ from fairseq.models import register_model
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from dorb_fairseq.corpora.tags import ENTITY_TAGS, POS_TAGS
+from dorb_fairseq.corpora.questions import ENTITY_TAGS, POS_TAGS
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.models.base import RecurrentModel, TagTask, check_copying_model, register_preset
 from dorb_fairseq.models.config import QuestionConfig

@@ -1,22 +1,16 @@
 """The order in which a text states its triples, which the plain WebNLG releases do not record."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from dorb_fairseq.planning.words import (
-    FILLERS,
-    FULL_STOP,
-    name_words,
-    predicate_words,
-    split_words,
-    stem,
-)
+from unidecode import unidecode
 
 Triples = Sequence[Sequence[str]]
-# Word positions: where a triple is complete, then two that settle ties.
+# A sort key in word positions: where a triple is complete, then two tie-breakers.
 Place = tuple[float, float, float]
 
 _INEXACT = 0.6  # what a word earns when only its stem matches
@@ -41,7 +35,7 @@ class _Span(NamedTuple):
 class Text:
     def __init__(self, words: Sequence[str]) -> None:
         self.words = words
-        self.stems = [stem(word) for word in words]
+        self.stems = [_stem(word) for word in words]
         self.places: dict[str, list[int]] = defaultdict(list)
         for place, word_stem in enumerate(self.stems):
             self.places[word_stem].append(place)
@@ -69,7 +63,7 @@ def _locate(triples: Triples, text: str) -> list[Place | None]:
     entities = sorted({name for subject, _, value in triples for name in (subject, value)})
     spelling = {name_words(name): name for name in entities}
     subjects = {spelling[name_words(subject)] for subject, _, _ in triples}
-    starts, covered = find_names(spelling.values(), subjects, words)
+    starts, covered = _find_names(spelling.values(), subjects, words)
     mentions = {name: starts[spelling[name_words(name)]] for name in entities}
 
     places = []
@@ -77,7 +71,7 @@ def _locate(triples: Triples, text: str) -> list[Place | None]:
         cues = [
             place
             for word in predicate_words(predicate)
-            for place in words.places.get(stem(word), ())
+            for place in words.places.get(_stem(word), ())
             if place not in covered
         ]
         places.append(_place(mentions[subject], cues, mentions[value], words))
@@ -118,7 +112,7 @@ def _share_out_objects(
         places[i] = (end, distance, start) if end in objects else (end, -math.inf, start)
 
 
-def find_names(
+def _find_names(
     names: Iterable[str], subjects: Container[str], text: Text
 ) -> tuple[dict[str, list[int]], Container[int]]:
     """Where each name's mentions start, in order, and all the places that mentions cover.
@@ -138,7 +132,7 @@ def find_names(
             owners.update(dict.fromkeys(range(start, end), name))
     for name in starts.keys() - best.keys():
         inner = [span.end - 1 for span in spans if span.name == name and span.share >= _INEXACT]
-        # A subject's name is only a heading: `bacon and sausage` says more about Bacon.
+        # Prefer a mention outside a subject's name: `bacon and sausage` over `Bacon Explosion`.
         starts[name] = [place for place in inner if owners.get(place) not in subjects] or inner
     return {name: sorted(set(places)) for name, places in starts.items()}, owners
 
@@ -166,7 +160,7 @@ def _spans(name: str, text: Text) -> Iterator[_Span]:
             else:
                 break
     for alias in aliases:
-        for place in text.places.get(stem(alias), ()):
+        for place in text.places.get(_stem(alias), ()):
             if text.words[place] == alias:
                 yield _Span(total * _AS_GOOD, _AS_GOOD, place, place + 1, name)
 
@@ -181,9 +175,70 @@ def _weigh(name: str) -> tuple[dict[str, tuple[set[str], float]], float, tuple[s
         weight = 1.0 if word in main else _QUALIFIER
         if word.isdigit() and len(word) > 2:  # a year tells more than a day does
             weight *= 1.5
-        weights.setdefault(stem(word), (set(), weight))[0].add(word)
-    total = sum(weights[stem(word)][1] for word in words)
+        weights.setdefault(_stem(word), (set(), weight))[0].add(word)
+    total = sum(weights[_stem(word)][1] for word in words)
     acronym = "".join(word[0] for word in main)
     if len(main) < 2 or not acronym.isalpha() or acronym in FILLERS:
         return weights, total, ()
     return weights, total, (acronym, *_OTHER_NAMES.get(main, ()))
+
+
+FULL_STOP = "."
+FILLERS = frozenset(
+    {"a", "an", "and", "as", "at", "by", "de", "for", "has", "in", "is", "its", "of", "on", "or"}
+    | {"s", "the", "to", "was", "with"}
+)
+
+_MONTHS = (
+    *("january", "february", "march", "april", "may", "june"),
+    *("july", "august", "september", "october", "november", "december"),
+)
+_COUNTS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
+_RANKS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth")
+_NUMBER_OF = {
+    word: str(number)
+    for series in (_MONTHS, [month[:3] for month in _MONTHS], _COUNTS, _RANKS)
+    for number, word in enumerate(series, 1)
+}
+_CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_WORD = re.compile(
+    r"""(\d+(?:,\d{3}(?!\d))*)(?:\.(\d+))?(?:(?:st|nd|rd|th)\b)?  # 1,200.50 or 3rd
+    | ((?:[A-Za-z]\.)+[A-Za-z]\b|[A-Za-z]+)                       # F.C or a word
+    | (?<!\b[A-Z])[.!?](?=\s+[A-Z])                              # a stop, not an initial's
+    """,
+    re.VERBOSE,
+)
+
+
+def split_words(text: str) -> list[str]:
+    """Lower-case ASCII words, numbers in one spelling, and a `FULL_STOP` between sentences.
+
+    So `"1933-10-07"` matches `Oct. 7th, 1933`.
+    """
+    words = []
+    for whole, decimals, letters in _WORD.findall(unidecode(text)):
+        if whole:
+            number = whole.replace(",", "").lstrip("0") or "0"
+            words.append(f"{number}.{decimals}".rstrip("0").rstrip("."))
+        elif letters:
+            word = letters.replace(".", "").lower()
+            words.append(_NUMBER_OF.get(word, word))
+        else:
+            words.append(FULL_STOP)
+    return words
+
+
+@lru_cache(maxsize=2**14)
+def name_words(name: str) -> tuple[str, ...]:
+    """The words of an entity that carry meaning, or all of them where none does."""
+    words = [word for word in split_words(name) if word != FULL_STOP]
+    return tuple([word for word in words if word not in FILLERS] or words)
+
+
+def predicate_words(predicate: str) -> tuple[str, ...]:
+    return name_words(_CAMEL_HUMP.sub(" ", predicate))
+
+
+def _stem(word: str) -> str:
+    """Crude, so that it joins Italy to Italian, a misspelling to its word, and 83.2 to 83.2104."""
+    return word.partition(".")[0] if word[0].isdigit() else word[:4]

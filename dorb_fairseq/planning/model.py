@@ -11,8 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.planning.mentions import Triples
-from dorb_fairseq.planning.words import name_words, predicate_words
+from dorb_fairseq.planning.mentions import Triples, name_words, predicate_words
 
 MAX_TRIPLES = 64  # WebNLG has 7 at most; planning takes time in the square of the number
 MARKS = 5  # is a subject, is a predicate, is an object, was visited, was visited last

@@ -37,7 +37,7 @@ class Planner:
         Triples that the network cannot tell apart keep their given order.
         """
         check_triples(triple_sets)
-        # Rounding depends on the batch. In double precision it stays far below `_TIE`.
+        # In float64, rounding that depends on the batch stays far below `_TIE`.
         network = copy.deepcopy(self.network).double().eval()
         orders = [list(range(len(triples))) for triples in triple_sets]
         pending = [i for i, order in enumerate(orders) if len(order) > 1]

@@ -32,11 +32,9 @@ logger = logging.getLogger(__name__)
 
 SAMPLE_CHARACTERS_A_PIECE = 600
 _LONGEST_SAMPLE = 1_000  # characters; SentencePiece skips texts over 4,192 bytes
-
-T = TypeVar("T")
-
 _SHOWN_CHARACTERS = 60
 
+T = TypeVar("T")
 _Item = tuple[list[int], list[int]]  # a source's tokens, and a target's
 
 
@@ -103,7 +101,7 @@ def build_folder(
         vocabulary.save(folder, langs)
         version = 1
         for split in splits:
-            if write_split(spools[split], folder, split, counts[split], vocabulary, settings):
+            if _write_split(spools[split], folder, split, counts[split], vocabulary, settings):
                 version = FORMAT_VERSION
             spools[split].path.unlink()
         options = {**settings.options, **({"cut_at": settings.max_length} if settings.cuts else {})}
@@ -118,7 +116,7 @@ def build_folder(
 
 def _learn_vocabulary(spool: Spool, settings: Settings) -> Vocabulary:
     def texts() -> Iterator[str]:
-        for example in progress(spool, "learning the vocabulary"):
+        for example in _progress(spool, "learning the vocabulary"):
             if settings.source_is_text:
                 yield example.source
             yield from map(settings.target, example.references)
@@ -142,7 +140,7 @@ def write_spool(
 ) -> Spool:
     spool = Spool(folder / f"{split}.spool")
     with spool.path.open("wb") as file:
-        for example in progress(examples, f"reading {split}"):
+        for example in _progress(examples, f"reading {split}"):
             if isinstance(example, Dropped):
                 counts.drop(example.reason)
             elif split == "train" and not example.source:
@@ -151,7 +149,7 @@ def write_spool(
                 counts.drop("no reference")
             elif excess := example_excess(example):
                 if split != "train":
-                    # Neither its number here nor a flag would show where it is in the user's files.
+                    # Quote it, since its position here may differ from that in the user's files.
                     start = example.source[:_SHOWN_CHARACTERS]
                     raise DorbError(f"the {split} input that starts {start!r} {excess}")
                 counts.drop("over a size limit")
@@ -166,12 +164,12 @@ def write_spool(
     return spool
 
 
-def progress(inputs: Iterable[T], step: str) -> Iterable[T]:
+def _progress(inputs: Iterable[T], step: str) -> Iterable[T]:
     # Bars show only on a terminal, so a script's stderr holds just the messages.
     return tqdm(inputs, desc=step, unit=" inputs", leave=False, disable=None)
 
 
-def write_split(
+def _write_split(
     spool: Spool,
     folder: Path,
     split: str,
@@ -179,7 +177,7 @@ def write_split(
     vocabulary: Vocabulary,
     settings: Settings,
 ) -> bool:
-    """Returns whether any of its tokens spell more spacing than a space between words."""
+    """Returns whether its tokens encode any white space but single spaces between words."""
     encoder = _Encoder(vocabulary, settings, split)
     too_long = f"over {settings.max_length} tokens"
     kept_despite: Counter[str] = Counter()
@@ -195,7 +193,7 @@ def write_split(
             for lang in langs
         ]
         offset = 0
-        for example in progress(spool, f"encoding {split}"):
+        for example in _progress(spool, f"encoding {split}"):
             items, lost = encoder.encode(example)
             if settings.cuts:
                 _count_cuts(counts, items, settings.max_length)
@@ -236,7 +234,7 @@ class _Encoder:
         vocabulary, settings = self.vocabulary, self.settings
         if not settings.source_is_text:
             example = replace(example, source="")
-        # Only in training is each reference an item, and may its source depend on it.
+        # In training each reference is an item, whose source may depend on it (WebNLG's order).
         texts = [example.source]
         if self.split == "train" and example.references:
             texts = [settings.training_source(example, x) for x in example.references]

@@ -11,8 +11,8 @@ import numpy as np
 import regex
 from msgspec import Struct
 
-from dorb_fairseq.corpora.bottom_up import Regions
 from dorb_fairseq.corpora.captions import ImageName
+from dorb_fairseq.corpora.image_files import Regions
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.prepared.examples import read_examples
 from dorb_fairseq.prepared.manifest import read_manifest, read_stored

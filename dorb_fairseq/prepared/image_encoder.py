@@ -13,9 +13,8 @@ import torch.nn.functional as F
 from PIL import Image
 from tqdm import tqdm
 
-from dorb_fairseq.corpora.bottom_up import Regions
 from dorb_fairseq.corpora.captions import ImageName
-from dorb_fairseq.corpora.image_files import find_pictures, read_picture, some
+from dorb_fairseq.corpora.image_files import Regions, find_pictures, read_picture, some
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.pretrained import load_image_model
 

@@ -10,15 +10,13 @@ from dorb_fairseq.prepared.words import WordVocabulary
 
 
 def load_vocabulary(folder: Path, manifest: Manifest) -> Vocabulary:
-    vocabulary = _load(folder, manifest)
+    vocabulary: Vocabulary
+    if manifest.vocabulary == WordVocabulary.kind:
+        vocabulary = WordVocabulary.load(dictionary_path(folder, manifest.target_lang))
+    elif manifest.vocabulary == TokenizerVocabulary.kind:
+        saved, options = folder.absolute() / TOKENIZER_FOLDER, manifest.options
+        vocabulary = TokenizerVocabulary(str(saved), options["prefix"], options["spellings"])
+    else:
+        vocabulary = PieceVocabulary.load(folder / MODEL_FILE)
     vocabulary.keeps_spacing = manifest.keeps_spacing
     return vocabulary
-
-
-def _load(folder: Path, manifest: Manifest) -> Vocabulary:
-    if manifest.vocabulary == WordVocabulary.kind:
-        return WordVocabulary.load(dictionary_path(folder, manifest.target_lang))
-    if manifest.vocabulary == TokenizerVocabulary.kind:
-        saved, options = folder.absolute() / TOKENIZER_FOLDER, manifest.options
-        return TokenizerVocabulary(str(saved), options["prefix"], options["spellings"])
-    return PieceVocabulary.load(folder / MODEL_FILE)

@@ -10,7 +10,8 @@ from msgspec import convert
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import open_bytes
 
-# A folder is of version 1 unless its tokens spell spacing, which that version's readers flatten.
+# A folder gets version 2 only if its tokens encode line breaks, tabs or runs of spaces.
+# Any other stays at version 1, so that older releases can still read it.
 FORMAT_VERSION = 2
 MANIFEST_FILE = "manifest.json"
 PLANNER_FILE = "planner.pt"
@@ -43,7 +44,7 @@ class Manifest:
     vocabulary: str = "pieces"
     options: dict[str, Any] = field(default_factory=dict)  # to treat a new input as the others were
     files: list[str] = field(default_factory=list)  # all that `dorb prepare` wrote
-    keeps_spacing: bool = False  # version 0.1 flattened every text before tokenising it
+    keeps_spacing: bool = False  # release 0.1 collapsed all white space before tokenising
     format_version: int = 1
 
 

@@ -25,7 +25,7 @@ def list_files(folder: Path) -> list[str]:
 
 
 def own_files(folder: Path) -> list[str]:
-    """Empty unless the folder is a prepared one. A link is never ours, nor what it leads to."""
+    """The files that `dorb prepare` wrote there, if any. A symlink or its target never counts."""
     folder = folder.resolve()
     try:
         fields = json.loads((folder / MANIFEST_FILE).read_bytes())
@@ -64,7 +64,7 @@ def replace_own_files(new: Path, out: Path) -> None:
                 f"{path} is needed, and what is there was not written by `dorb prepare`: "
                 "move it, or name a new folder"
             )
-    # After a crash, this manifest opens nothing, and lets the next --overwrite clear up.
+    # If we crash below, readers reject this manifest, and the next --overwrite finds all our files.
     unfinished = {"format_version": FORMAT_VERSION, "splits": {}, "files": sorted(leaving | coming)}
     write_whole(out / MANIFEST_FILE, json.dumps(unfinished).encode())
     try:

@@ -1,4 +1,4 @@
-"""Articles and summaries as a model reads and writes them: cut short, with sentences marked."""
+"""Summaries as a model writes them: cut short, with a token between sentences."""
 
 import re
 
@@ -7,10 +7,6 @@ from dorb_fairseq.prepared.words import first_words
 SENTENCE_BREAK = "<n>"
 
 _BREAK = re.compile(f" ?{SENTENCE_BREAK} ?")
-
-
-def article_source(article: str, max_words: int) -> str:
-    return first_words(article, max_words)
 
 
 def summary_target(summary: str, max_words: int) -> str:

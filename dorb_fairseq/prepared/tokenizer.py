@@ -76,7 +76,7 @@ class TokenizerVocabulary(Vocabulary):
             index = self._added_numbers[text]
             self.source_symbols[index] = symbol = self._space + self.symbols[index]
             self._printed.setdefault(symbol, [*self._spell(self._space), index])
-        self._before = ""  # then the space, if any, that it puts before a text and keeps there
+        self._before = ""  # any space that a round trip adds before a text; measured next
         self._before = " " * self._round_trip("a").startswith(" ")
         self._losses = Losses(self._round_trip)
 
@@ -199,7 +199,7 @@ class TokenizerVocabulary(Vocabulary):
     def _find_controls(self) -> set[int]:
         """Tokens that are no part of any text. Text that looks like one is spelled out."""
         tokenizer = self.tokenizer
-        names = language_tags(tokenizer)
+        names = _language_tags(tokenizer)
         # bart-large-cnn has no weights for its <mask>.
         if (mask := tokenizer.mask_token) and set(mask) <= self._numbers.keys():
             names.append(mask)
@@ -234,14 +234,15 @@ def _load_for_languages(name: str, langs: Sequence[str]) -> Any:
     # The clean-up would turn "on .NET" into "on.NET". The setting is saved with the tokenizer.
     load = partial(load_tokenizer, name, clean_up_tokenization_spaces=False)
     tokenizer = load()
-    if not needs_languages(tokenizer):
+    # A multilingual one that names no languages would take both for English.
+    if not hasattr(tokenizer, "tgt_lang") or tokenizer.init_kwargs.get("tgt_lang"):
         return tokenizer
     if not langs:
         raise DorbError(
             f"{name} is multilingual: load its tokenizer with src_lang and tgt_lang, "
             "and save it in a folder"
         )
-    source, target = (language_tag(tokenizer, name, lang) for lang in langs)
+    source, target = (_language_tag(tokenizer, name, lang) for lang in langs)
     logger.info("sources open with the tag %s, and targets with %s", source, target)
     return load(src_lang=source, tgt_lang=target)
 
@@ -275,21 +276,16 @@ def _symbols(tokenizer: Any) -> list[str]:
     ]
 
 
-def needs_languages(tokenizer: Any) -> bool:
-    """Left unsaid, both of its languages would be English."""
-    return hasattr(tokenizer, "tgt_lang") and not tokenizer.init_kwargs.get("tgt_lang")
-
-
-def language_tags(tokenizer: Any) -> list[str]:
+def _language_tags(tokenizer: Any) -> list[str]:
     listed = getattr(tokenizer, "lang_code_to_id", None)
     return list(listed or filter(_NLLB_TAG.fullmatch, tokenizer.get_added_vocab()))
 
 
-def language_tag(tokenizer: Any, name: str, lang: str) -> str:
+def _language_tag(tokenizer: Any, name: str, lang: str) -> str:
     """A multilingual tokenizer's tag for a language: `de` is `de_DE` or `deu_Latn`."""
     import langcodes
 
-    tags = language_tags(tokenizer)
+    tags = _language_tags(tokenizer)
     if langcodes.tag_is_valid(lang):
         tag = langcodes.closest_supported_match(lang, tags, _SAME_LANGUAGE)
         if tag:

@@ -16,7 +16,7 @@ UNK = SPECIALS.index("<unk>")
 
 # Losses that are not simply a character's. The manifest counts them under these names.
 SPACES = " "  # in a run, or at an end of a text
-BESIDE_ADDED_TOKENS = "<added>"  # a source's spacing there
+BESIDE_ADDED_TOKENS = "<added>"  # spaces next to a tokenizer's added tokens, in a source
 RARE_WORDS = "<unk>"
 
 _EXTRA_SPACE = re.compile(r"\A | \Z|  ")
@@ -27,7 +27,7 @@ class Vocabulary(ABC):
 
     kind: ClassVar[str]
     symbols: Sequence[str]  # those after the specials
-    keeps_spacing = True  # off for a folder whose texts were flattened, as its model knows them
+    keeps_spacing = True  # false for a folder from 0.1, whose white space was collapsed
 
     @abstractmethod
     def encode(self, text: str) -> str:
@@ -105,7 +105,7 @@ class Losses:
         return self._survivals[part]
 
     def between(self, text: str, back: str) -> set[str]:
-        """The characters that keep `text` from coming back. Not the e of an e that is accented."""
+        """The characters that keep `text` from coming back. For a lost accent, not its letter."""
         if text == back:
             return set()
         lost = {c for c in set(text) if not self.survives(c) and text.count(c) > back.count(c)}

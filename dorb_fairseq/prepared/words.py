@@ -62,7 +62,7 @@ class WordVocabulary(Vocabulary):
         for text in texts:
             tokens = _tokens(pattern, text)
             for token in tokens:
-                # Texts weigh alike, or long sources would crowd out the words to be written.
+                # Every text has the same total weight, or long sources would crowd out targets.
                 weights[token] += 1 / len(tokens)
         words = sorted(  # gaps first: they are few, and no other token could stand in for one
             weights.keys() - markers, key=lambda x: (not x.startswith(_GAP), -weights[x], x)
@@ -80,7 +80,7 @@ class WordVocabulary(Vocabulary):
     def ids(self, text: str, source: str = "") -> list[int]:
         numbers, slots = self._numbers, _slot_numbers(self, source)
         ids = [numbers.get(token) or slots.get(token, UNK) for token in self._split(text)]
-        if UNK in ids:  # A gap without a token is better one space than an unknown word.
+        if UNK in ids:  # White space without a token becomes one space, not <unk>.
             pairs = zip(ids, self._split(text), strict=True)
             ids = [index for index, token in pairs if index != UNK or not token.startswith(_GAP)]
         return [*ids, EOS]

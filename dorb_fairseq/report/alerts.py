@@ -11,14 +11,14 @@ from dorb_fairseq.records import RoundRecord
 from dorb_fairseq.report.run import Run, Series
 from dorb_fairseq.report.styles import LENGTH, Style
 
-_ROUNDS_FOR_SCORES = 8  # fewer tell too little about the noise
+_ROUNDS_FOR_SCORES = 8  # fewer give no estimate of the noise
 _ROUNDS_FOR_LENGTH = 3
 _ROUNDS_FOR_AN_ARM = 25
 
 _FALL = 0.03  # of the starting score
 _DRIFT = 0.10  # of the starting length
 _STILL = 0.05  # how far a probability may stray from even and still count as even
-_CHANCE = 0.10  # how often luck alone may pass for learning
+_CHANCE = 0.10  # the false positive rate of the test for learning
 
 
 @dataclass(frozen=True)

@@ -19,9 +19,9 @@ class Series:
 
     def __init__(self, points: Iterable[tuple[int, float | None]], start: float | None) -> None:
         """Takes pairs of update and value, and leaves out those with no finite value."""
-        known = [point for point in points if _is_finite(point[1])]
+        known = [(update, x) for update, x in points if x is not None and math.isfinite(x)]
         self.updates, self.values = np.array(known, dtype=float).reshape(-1, 2).T
-        self.start = start if _is_finite(start) else None
+        self.start = start if start is not None and math.isfinite(start) else None
 
     def __len__(self) -> int:
         return len(self.values)
@@ -52,7 +52,7 @@ class Series:
 
     @property
     def standard_error(self) -> float:
-        """Of `change`. The origin is a single measurement, and so brings most of it."""
+        """The standard error of `change`, mostly from the origin, which is one measurement."""
         steps = np.diff([self.origin, *self.values])
         noise = steps.std() / math.sqrt(2)  # a steady trend adds nothing to this
         return float(noise * math.sqrt(1 + 1 / self.window))
@@ -65,10 +65,6 @@ class Series:
         low, high = np.maximum(index - reach, 0), np.minimum(index + reach + 1, len(self))
         totals = np.concatenate([[0], self.values.cumsum()])
         return (totals[high] - totals[low]) / (high - low)
-
-
-def _is_finite(value: float | None) -> bool:
-    return value is not None and math.isfinite(value)
 
 
 @dataclass(frozen=True, eq=False)

@@ -32,7 +32,7 @@ class Bleu(Reward):
         if tokenize is None or tokenize == "fallback":
             writing = unspaced_writing(lang)
             tokenize = _usual_tokenizer(lang, writing, fallback=tokenize is not None)
-            # The others split Latin text at its spaces too.
+            # All but `char` also handle text with spaces.
             self.misreads = (UNSPACED | SPACED if tokenize == "char" else UNSPACED) - {writing}
         self._tokenizer = bleu_tokenizer(tokenize, lowercase)
         case = "lc" if lowercase else "mixed"
@@ -123,11 +123,6 @@ def bleu_tokenizer(name: str, lowercase: bool) -> Tokenizer:
     )
 
 
-def _joins_lines(text: str) -> bool:
-    """13a joins two words across a line that ends in a hyphen."""
-    return "\n" in text
-
-
 def _has_point_at_an_end(text: str) -> bool:
     """zh may leave a point or comma at either end of a text on its neighbour, as in "5."."""
     text = text.strip()
@@ -142,7 +137,7 @@ def _has_punctuation_at_an_end(text: str) -> bool:
 
 
 _NEEDS_WHOLE: dict[str, Callable[[str], bool] | None] = {
-    "13a": _joins_lines,
+    "13a": lambda text: "\n" in text,  # it joins two words across a line that ends in a hyphen
     "zh": _has_point_at_an_end,
     "intl": _has_punctuation_at_an_end,
     "none": None,

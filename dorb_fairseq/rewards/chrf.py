@@ -15,7 +15,7 @@ _ORDER = 6
 
 
 class Chrf(Reward):
-    """Statistics, by n, against the best reference: the output's n-grams, its n-grams, matches."""
+    """Statistics, by n: the output's n-grams, the best reference's, and their matches."""
 
     num_statistics = 3 * _ORDER
 

@@ -29,7 +29,7 @@ def load_function(location: str, name: str) -> Callable[..., Any]:
 
 
 class OwnReward(MeanReward):
-    """Whether it needs references, and what scale it has, are the user's own affair."""
+    """A user's function or program. It may need no references, and its scores are not rescaled."""
 
     needs_references = False
     as_written = True

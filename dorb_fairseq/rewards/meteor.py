@@ -19,13 +19,9 @@ _ALPHA, _BETA, _GAMMA, _DELTA = 0.85, 0.2, 0.6, 0.75
 _MATCH_WEIGHTS = np.array([1.0, 0.6, 0.8, 0.6])
 
 # The jar's statistics. Each pair is for the output and its best reference.
-_WORDS, _FUNCTION_WORDS, _MATCHES, _CHUNKS, _MATCHED = (
-    slice(0, 2),
-    slice(2, 4),
-    slice(4, 20),  # by kind of match, a pair for content words and a pair for function words
-    20,
-    slice(21, 23),
-)
+_WORDS, _FUNCTION_WORDS = slice(0, 2), slice(2, 4)
+_MATCHES = slice(4, 20)  # by kind of match, a pair for content words and a pair for function words
+_CHUNKS, _MATCHED = 20, slice(21, 23)
 
 
 class Meteor(Reward):
@@ -41,7 +37,9 @@ class Meteor(Reward):
             raise DorbError(f"the METEOR jar has paraphrases only for English, not for {lang}")
         if not timeout > 0:
             raise DorbError("timeout must be a positive number of seconds")
-        self._process = _shared_process(_find_java(), _find_jar(), timeout)
+        if (java := shutil.which("java")) is None:
+            raise MissingExtra("METEOR needs Java, and there is no `java` on the PATH")
+        self._process = _shared_process(java, _find_jar(), timeout)
 
     def _measure(self, hypotheses: Sequence[str], examples: Sequence[Example]) -> np.ndarray:
         requests = [
@@ -63,13 +61,6 @@ class Meteor(Reward):
         mean = ratio(precision * recall, _ALPHA * precision + (1 - _ALPHA) * recall)
         fragmentation = ratio(statistics[:, _CHUNKS], statistics[:, _MATCHED].mean(axis=1))
         return mean * (1 - _GAMMA * fragmentation**_BETA)
-
-
-def _find_java() -> str:
-    java = shutil.which("java")
-    if java is None:
-        raise MissingExtra("METEOR needs Java, and there is no `java` on the PATH")
-    return java
 
 
 def _find_jar() -> Path:

@@ -71,18 +71,15 @@ class _Rouge(MeanReward):
     def _encode(
         self, hypotheses: Sequence[str], examples: Sequence[Example]
     ) -> tuple[EncodedTexts, np.ndarray, np.ndarray]:
-        """With where each line starts, and each text's first line. Every ROUGE can share this."""
+        """Also where each line starts, and each text's first line, so all ROUGEs share tokens."""
         texts, groups, references = group_by_references(hypotheses, examples)
         lines, first_lines = texts, np.arange(len(texts) + 1)
         if "\n" in "".join(texts):
             lines = "\n".join(texts).split("\n")
             first_lines = np.cumsum([0, *(text.count("\n") + 1 for text in texts)])
         tokens, line_starts = self._tokenizer(lines)
-        return (
-            EncodedTexts(tokens, line_starts[first_lines], groups, references),
-            line_starts,
-            first_lines,
-        )
+        encoded = EncodedTexts(tokens, line_starts[first_lines], groups, references)
+        return encoded, line_starts, first_lines
 
 
 class RougeN(_Rouge):

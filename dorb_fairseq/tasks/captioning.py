@@ -12,8 +12,7 @@ import torch
 from fairseq.tasks import register_task
 from torch import Tensor
 
-from dorb_fairseq.corpora.bottom_up import ARRAY_SUFFIXES, Regions, read_array
-from dorb_fairseq.corpora.image_files import read_picture
+from dorb_fairseq.corpora.image_files import ARRAY_SUFFIXES, Regions, read_array, read_picture
 from dorb_fairseq.decoding.codec import Batch
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example

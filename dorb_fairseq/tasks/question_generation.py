@@ -8,8 +8,13 @@ import torch
 from fairseq.tasks import register_task
 from torch import Tensor
 
-from dorb_fairseq.corpora.answers import ANSWER_MARKERS, parse_question_line, unmarked
-from dorb_fairseq.corpora.tags import Tagger, read_tags
+from dorb_fairseq.corpora.questions import (
+    ANSWER_MARKERS,
+    Tagger,
+    parse_question_line,
+    read_tags,
+    unmarked,
+)
 from dorb_fairseq.decoding.codec import Batch
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example

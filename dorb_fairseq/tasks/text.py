@@ -10,9 +10,9 @@ from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.planning.planner import Planner
 from dorb_fairseq.prepared.manifest import PLANNER_FILE
-from dorb_fairseq.prepared.summaries import article_source, with_line_breaks
+from dorb_fairseq.prepared.summaries import with_line_breaks
 from dorb_fairseq.prepared.tokenizer import TokenizerVocabulary
-from dorb_fairseq.prepared.words import WordVocabulary
+from dorb_fairseq.prepared.words import WordVocabulary, first_words
 from dorb_fairseq.tasks.base import PreparedTask
 from dorb_fairseq.tasks.config import PreparedConfig
 from dorb_fairseq.text.sentences import sentence_lines
@@ -51,7 +51,7 @@ class SummarizationTask(PreparedTask):
         return with_line_breaks(output)
 
     def read_typed(self, line: str) -> Example:
-        return Example(article_source(line, self.manifest.options["max_words"]), [])
+        return Example(first_words(line, self.manifest.options["max_words"]), [])
 
 
 @register_task("webnlg", dataclass=PreparedConfig)

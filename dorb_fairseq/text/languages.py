@@ -29,7 +29,7 @@ _UNSPACED_SCRIPTS = {
     **dict.fromkeys(["Jpan", "Hira", "Kana", "Hrkt"], Writing.JAPANESE),
     **dict.fromkeys(OTHER_UNSEGMENTED_SCRIPTS, Writing.OTHER_UNSPACED),
 }
-# Tables often spell a language out. Only these are scored otherwise than an unknown one is.
+# Tables often spell a language out. Other names need no code, as all are scored alike.
 _CODES = {
     "english": "en",
     "cantonese": "yue",

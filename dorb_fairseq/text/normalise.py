@@ -7,7 +7,7 @@ from unicodedata import is_normalized, normalize
 
 from dorb_fairseq.example import Example
 
-# Both return at once for ASCII, and `compose` makes no copy of text that is composed already.
+# To Unicode's NFC. Both are fast on ASCII, and `compose` does not copy text that is NFC already.
 compose = partial(normalize, "NFC")
 is_composed = partial(is_normalized, "NFC")
 
@@ -28,7 +28,7 @@ def fold(text: str) -> str:
 
 
 def composed_examples(examples: Sequence[Example]) -> Sequence[Example]:
-    """An object that is repeated, as for rollouts, is still one object afterwards."""
+    """The examples in NFC. Rollouts share one `Example` object, and still do afterwards."""
     changed = {
         key: replace(e, source=compose(e.source or ""), references=[*map(compose, e.references)])
         for key, e in dict(zip(map(id, examples), examples, strict=True)).items()

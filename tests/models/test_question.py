@@ -5,7 +5,7 @@ import pytest
 import torch
 from transformers import AutoModel, AutoTokenizer
 
-from dorb_fairseq.corpora.tags import ENTITY_TAGS, POS_TAGS
+from dorb_fairseq.corpora.questions import ENTITY_TAGS, POS_TAGS
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.models.question import FrozenBert
 from tests import toy

@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dorb_fairseq.planning.mentions import mention_order, stated_order
-from dorb_fairseq.planning.words import split_words
+from dorb_fairseq.planning.mentions import mention_order, split_words, stated_order
 
 # Each case lists its triples as the text states them.
 CASES = {

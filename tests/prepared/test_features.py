@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dorb_fairseq.corpora.bottom_up import read_array
+from dorb_fairseq.corpora.image_files import read_array
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.prepared import read_examples, read_manifest
 from dorb_fairseq.prepared.features import FeatureStore, plain_caption

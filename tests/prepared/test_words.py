@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.prepared.summaries import article_source, summary_target, with_line_breaks
+from dorb_fairseq.prepared.summaries import summary_target, with_line_breaks
 from dorb_fairseq.prepared.vocabulary import EOS, SPECIALS, UNK, dictionary_path
 from dorb_fairseq.prepared.words import SLOTS, WordVocabulary, first_words
 from tests.awkward import any_text
@@ -74,6 +74,6 @@ def test_a_symbol_that_looks_like_a_bom_is_loaded(tmp_path):
 
 def test_cutting_counts_punctuation_and_sentence_breaks():
     assert first_words("One, two three.", 3) == "One, two"
-    assert article_source("One\n two three", 2) == "One\n two"
+    assert first_words("One\n two three", 2) == "One\n two"
     assert summary_target("A b.\nC d.", 5) == "A b. <n> C"
     assert with_line_breaks(summary_target("A  b.\n\n C\xa0d.", 99)) == "A  b.\n\n C\xa0d."

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.records import read_progress, read_rounds
-from dorb_fairseq.report.run import load_runs
-from tests.report.simulated import CREDIT, save, simulate
+from tests.report.simulated import CREDIT, simulate
 
 LINES = simulate(3, schedule="hm")
 LOG = "".join(json.dumps(line) + "\n" for line in LINES).encode()
@@ -73,16 +72,3 @@ def test_damaged_progress_is_refused(tmp_path, text, message):
     (tmp_path / "progress.json").write_text(text)
     with pytest.raises(DorbError, match=f"progress.json{message}"):
         read_progress(tmp_path / "progress.json")
-
-
-@pytest.mark.parametrize(
-    ("folders", "names"),
-    [
-        (["a/one"], ["one"]),
-        (["a/one", "b/two", "a/one"], ["one", "two"]),
-        (["runs/a/saved", "runs/b/saved"], ["a/saved", "b/saved"]),
-    ],
-)
-def test_runs_get_short_distinct_names(tmp_path, folders, names):
-    runs = load_runs([save(tmp_path / folder, []) for folder in folders])
-    assert [run.name for run in runs] == names

@@ -7,7 +7,9 @@ from dorb_fairseq.cli.prepare import corpora, table
 
 
 def add_parser(commands: Any) -> None:
-    parser = add_command(commands, "prepare", "turn raw corpus files into a folder for fairseq")
+    parser = add_command(
+        commands, "prepare", None, "turn raw corpus files into a folder for fairseq"
+    )
     formats = parser.add_subparsers(metavar="FORMAT", required=True)
     corpora.add_webnlg(formats)
     corpora.add_squad(formats)

@@ -6,7 +6,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from dorb_fairseq.cli.options import add_command, add_count, add_encoding, add_paths, count
+from dorb_fairseq.cli.options import Run, add_command, add_count, add_encoding, add_paths, count
 from dorb_fairseq.corpora import Dropped
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
@@ -20,9 +20,9 @@ _MAX_LENGTH = 1024  # as fairseq's --max-source-positions
 
 
 def add_format(
-    formats: Any, name: str, summary: str, needs_valid: bool = True
+    formats: Any, name: str, run: Run, summary: str, needs_valid: bool = True
 ) -> argparse.ArgumentParser:
-    parser = add_command(formats, name, summary)
+    parser = add_command(formats, name, run, summary)
     add_paths(parser, "--train", required=True, help="training data; files may be .gz, .xz or .bz2")
     add_paths(
         parser, "--valid", required=needs_valid, help="validation data, which also feeds the bandit"
@@ -33,7 +33,7 @@ def add_format(
         "--overwrite", action="store_true", help="prepare --out anew, keeping your own files in it"
     )
     add_encoding(parser)
-    add_vocabulary(parser)
+    _add_vocabulary(parser)
     return parser
 
 
@@ -44,7 +44,7 @@ def add_lists(parser: argparse.ArgumentParser, kind: str, help: str) -> None:
 
 
 def lists(args: argparse.Namespace, kind: str) -> dict[str, Path | None]:
-    """Each split's list. Where --train has one, another without files chooses from the same."""
+    """Each split's list file. A split with a list but no data chooses from --train's data."""
     chosen = {split: vars(args)[f"{split}_{kind}"] for split in SPLITS}
     for split in ("valid", "test"):
         if chosen[split] and not vars(args)[split]:
@@ -88,7 +88,7 @@ def prepare_splits(
         raise DorbError(f"{langs[1]!r} is not a language code such as en or zh")
     if args.hf_tokenizer and not more.get("source_is_text", True):
         raise DorbError(f"--hf-tokenizer is for models that read text, which --task {task} lacks")
-    chosen = vocabulary_settings(args, spellings or {}, langs if task == "wmt" else ())
+    chosen = _vocabulary_settings(args, spellings or {}, langs if task == "wmt" else ())
     options = more.get("options", {}) | chosen.get("options", {})
     settings = Settings(task, *sides, args.vocab_size, **more | chosen | {"options": options})
     manifest = build_folder(splits, args.out, settings, args.overwrite, _inputs(args))
@@ -107,7 +107,7 @@ def _inputs(args: argparse.Namespace) -> list[Path]:
     return [value for value in flat if isinstance(value, Path)]
 
 
-def add_vocabulary(parser: argparse.ArgumentParser) -> None:
+def _add_vocabulary(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--vocabulary",
         choices=("pieces", "words"),
@@ -136,7 +136,7 @@ def add_vocabulary(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def vocabulary_settings(
+def _vocabulary_settings(
     args: argparse.Namespace, spellings: Mapping[str, str], langs: tuple[str, ...]
 ) -> dict[str, Any]:
     """Fields of `Settings`. `spellings` are a format's markers as a pretrained model reads them."""

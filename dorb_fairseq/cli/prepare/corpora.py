@@ -8,7 +8,7 @@ from typing import Any
 
 from dorb_fairseq.cli.options import add_count, add_lang, add_paths, count, language
 from dorb_fairseq.cli.prepare.common import add_format, add_lists, lists, prepare
-from dorb_fairseq.corpora.answers import ANSWER_MARKERS, DEFAULT_MAX_WORDS
+from dorb_fairseq.corpora.questions import ANSWER_MARKERS, DEFAULT_MAX_WORDS
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.files import require_paths
@@ -19,12 +19,13 @@ _ENCODER, _IMAGE_SIZE, _GRID = "microsoft/resnet-50", 224, 7
 
 
 def add_webnlg(formats: Any) -> None:
-    parser = add_format(formats, "webnlg", "WebNLG XML files or folders, for --task webnlg")
+    parser = add_format(
+        formats, "webnlg", _prepare_webnlg, "WebNLG XML files or folders, for --task webnlg"
+    )
     add_lang(parser)
     parser.add_argument(
         "--planner", type=Path, metavar="FILE", help="order the triples; made by `dorb plan`"
     )
-    parser.set_defaults(run=_prepare_webnlg)
 
 
 def _prepare_webnlg(args: argparse.Namespace) -> None:
@@ -67,7 +68,11 @@ def _in_one_order(example: Example) -> str:
 
 def add_squad(formats: Any) -> None:
     parser = add_format(
-        formats, "squad", "SQuAD 1.1 or 2.0 JSON, for --task question_generation", needs_valid=False
+        formats,
+        "squad",
+        _prepare_squad,
+        "SQuAD 1.1 or 2.0 JSON, for --task question_generation",
+        needs_valid=False,
     )
     add_lang(parser)
     add_lists(parser, "articles", "keep only the articles of --{} that this file lists by title")
@@ -77,12 +82,11 @@ def add_squad(formats: Any) -> None:
         metavar="NAME_OR_FOLDER",
         help="add the tags that the paper's model reads, with a pipeline such as en_core_web_sm",
     )
-    parser.set_defaults(run=_prepare_squad)
 
 
 def _prepare_squad(args: argparse.Namespace) -> None:
+    from dorb_fairseq.corpora.questions import Tagger
     from dorb_fairseq.corpora.squad import read_squad
-    from dorb_fairseq.corpora.tags import Tagger
 
     articles = lists(args, "articles")
     model = args.spacy_model and portable_name(args.spacy_model)  # the task loads it again
@@ -108,13 +112,13 @@ def add_parallel(formats: Any) -> None:
     parser = add_format(
         formats,
         "parallel",
+        _prepare_parallel,
         "source and target files (lines or WMT SGML), WMT XML or TMX, for --task wmt",
     )
     parser.add_argument("--source-lang", type=language, required=True, help="such as en")
     parser.add_argument(
         "--target-lang", "--lang", type=language, required=True, help="such as de, or the same"
     )
-    parser.set_defaults(run=_prepare_parallel)
 
 
 def _prepare_parallel(args: argparse.Namespace) -> None:
@@ -128,6 +132,7 @@ def add_cnndm(formats: Any) -> None:
     parser = add_format(
         formats,
         "cnndm",
+        _prepare_cnndm,
         "story folders, pairs of line files or tables, for --task summarization",
         needs_valid=False,
     )
@@ -135,18 +140,18 @@ def add_cnndm(formats: Any) -> None:
     add_lists(parser, "urls", "keep only the stories of --{} that this official list names")
     add_count(parser, "--max-words", 400, "cut each article after so many words and marks")
     add_count(parser, "--max-summary-words", 100, "the same for the summaries that a model learns")
-    parser.set_defaults(run=_prepare_cnndm)
 
 
 def _prepare_cnndm(args: argparse.Namespace) -> None:
     from dorb_fairseq.corpora.cnndm import read_cnndm
-    from dorb_fairseq.prepared.summaries import SENTENCE_BREAK, article_source, summary_target
+    from dorb_fairseq.prepared.summaries import SENTENCE_BREAK, summary_target
+    from dorb_fairseq.prepared.words import first_words
 
     urls = lists(args, "urls")
 
     def read(paths: list[Path], split: str) -> Any:
         return (
-            replace(e, source=article_source(e.source, args.max_words))
+            replace(e, source=first_words(e.source, args.max_words))
             if isinstance(e, Example)
             else e
             for e in read_cnndm(paths, urls[split], args.encoding, args.lang)
@@ -168,6 +173,7 @@ def add_captions(formats: Any) -> None:
     parser = add_format(
         formats,
         "captions",
+        _prepare_captions,
         "Karpathy JSON, COCO annotations or Flickr's caption list, for --task captioning",
         needs_valid=False,
     )
@@ -190,12 +196,11 @@ def add_captions(formats: Any) -> None:
         ("--grid", f"average its output down to at most N by N regions (default: {_GRID})"),
     ):
         parser.add_argument(flag, type=count, metavar="N", help=help)
-    parser.set_defaults(run=_prepare_captions)
 
 
 def _prepare_captions(args: argparse.Namespace) -> None:
-    from dorb_fairseq.corpora.bottom_up import read_features
     from dorb_fairseq.corpora.captions import marked_splits, read_captions
+    from dorb_fairseq.corpora.image_files import read_features
     from dorb_fairseq.prepared.features import list_images, plain_caption, write_features
 
     chosen, encoder = lists(args, "list"), _encoder_settings(args)

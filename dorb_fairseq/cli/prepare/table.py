@@ -13,7 +13,7 @@ from dorb_fairseq.errors import DorbError
 
 def add_parser(formats: Any) -> None:
     summary = "your own pairs in CSV, TSV, JSON, Parquet or xlsx, for --task text_to_text"
-    parser = add_format(formats, "table", summary, needs_valid=False)
+    parser = add_format(formats, "table", _run, summary, needs_valid=False)
     add_lang(parser)
     parser.add_argument(
         "--source-column",
@@ -37,7 +37,6 @@ def add_parser(formats: Any) -> None:
             f"(default: 0.1, up to 2,000 inputs{more})",
         )
     parser.add_argument("--seed", type=int, metavar="N", help="decides the split (default: 1)")
-    parser.set_defaults(run=_run)
 
 
 def _share(text: str) -> float:
@@ -66,7 +65,7 @@ def _run(args: argparse.Namespace) -> None:
 
 
 def _paths(args: argparse.Namespace) -> dict[str, list[Path]]:
-    """A saved `DatasetDict` gives each option its split. As --train it also gives those unasked."""
+    """A saved `DatasetDict` gives each option its split. As --train it also fills in the others."""
     from dorb_fairseq.corpora.table_files import saved_splits
 
     given = split_paths(args)

@@ -14,7 +14,7 @@ _VOCAB_SIZE = 50_000
 
 def add_parser(commands: Any) -> None:
     parser = add_command(
-        commands, "prior", "show a word's embedding prior, as training would compute it"
+        commands, "prior", _prior, "show a word's embedding prior, as training would compute it"
     )
     add = parser.add_argument
     add("words", nargs="+", metavar="WORD", help="plain words, such as boy")
@@ -40,7 +40,6 @@ def add_parser(commands: Any) -> None:
         metavar="S",
         help="as --prior-reference-share, with the same default",
     )
-    parser.set_defaults(run=_prior)
 
 
 def _positive(kind: type) -> Callable[[str], Any]:
@@ -60,15 +59,14 @@ def _prior(args: argparse.Namespace) -> None:
     if args.target_lang and (args.checkpoint or not args.data):
         raise DorbError("--target-lang has no effect without --data, or with --checkpoint")
 
-    from dorb_fairseq.cli.prior import lexicon
-    from dorb_fairseq.cli.prior.view import PriorView
+    from dorb_fairseq.cli.prior import viewer
 
     if args.checkpoint:
-        tokens = lexicon.from_checkpoint(args.checkpoint, args.data, args.embeddings)
+        tokens = viewer.from_checkpoint(args.checkpoint, args.data, args.embeddings)
     elif args.data:
-        tokens = lexicon.from_data(args.data, args.target_lang, args.embeddings)
+        tokens = viewer.from_data(args.data, args.target_lang, args.embeddings)
     else:
         path, size = Path(args.embeddings).expanduser(), args.vocab_size or _VOCAB_SIZE
-        tokens = lexicon.from_vectors(path, size, [*args.words, *args.also])
-    view = PriorView(tokens, args.temperature, args.reference_share)
+        tokens = viewer.from_vectors(path, size, [*args.words, *args.also])
+    view = viewer.PriorView(tokens, args.temperature, args.reference_share)
     print(*view.paragraphs(args.words, args.also, args.top), sep="\n\n")

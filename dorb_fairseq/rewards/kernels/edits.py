@@ -18,15 +18,10 @@ _BAND = 25
 _UNREACHABLE = 2**30
 
 
+@numba.njit(cache=True, nogil=True)
 def fewest_edits(encoded: EncodedTexts) -> np.ndarray:
     """The edits that turn each output into its nearest reference, [N]."""
-    return _fewest_edits(*encoded)
-
-
-@numba.njit(cache=True, nogil=True)
-def _fewest_edits(
-    tokens: np.ndarray, starts: np.ndarray, groups: np.ndarray, references: np.ndarray
-) -> np.ndarray:
+    tokens, starts, groups, references = encoded
     fewest = np.full(len(groups), _UNREACHABLE)
     for index, group in enumerate(groups):
         output = tokens[starts[index] : starts[index + 1]]

@@ -6,34 +6,11 @@ import numpy as np
 from dorb_fairseq.rewards.kernels.texts import EncodedTexts
 
 
+@numba.njit(cache=True, nogil=True)
 def lcs_lengths(encoded: EncodedTexts) -> np.ndarray:
     """[N, R], with 0 past an output's last reference."""
-    lengths = np.zeros((len(encoded.groups), np.diff(encoded.references).max()), dtype=np.int64)
-    _fill_lcs_lengths(*encoded, lengths)
-    return lengths
-
-
-def union_lcs_lengths(
-    encoded: EncodedTexts, line_starts: np.ndarray, first_lines: np.ndarray
-) -> np.ndarray:
-    """How many of a reference's tokens lie on an LCS of their line with a line of the output.
-
-    Text i is lines first_lines[i] to first_lines[i + 1] - 1, and line j starts at token
-    line_starts[j]. Returns [N, R], with 0 past an output's last reference.
-    """
-    lengths = np.zeros((len(encoded.groups), np.diff(encoded.references).max()), dtype=np.int64)
-    _fill_union_lengths(*encoded, line_starts, first_lines, lengths)
-    return lengths
-
-
-@numba.njit(cache=True, nogil=True)
-def _fill_lcs_lengths(
-    tokens: np.ndarray,
-    starts: np.ndarray,
-    groups: np.ndarray,
-    references: np.ndarray,
-    lengths: np.ndarray,
-) -> None:
+    tokens, starts, groups, references = encoded
+    lengths = np.zeros((len(groups), np.diff(references).max()), dtype=np.int64)
     row = np.empty(np.diff(starts).max() + 1, dtype=np.int32)
     for output, group in enumerate(groups):
         for column, text in enumerate(range(references[group], references[group + 1])):
@@ -42,18 +19,20 @@ def _fill_lcs_lengths(
             for token in tokens[starts[output] : starts[output + 1]]:
                 _advance(row, reference, token, row)
             lengths[output, column] = row[len(reference)]
+    return lengths
 
 
 @numba.njit(cache=True, nogil=True)
-def _fill_union_lengths(
-    tokens: np.ndarray,
-    starts: np.ndarray,
-    groups: np.ndarray,
-    references: np.ndarray,
-    line_starts: np.ndarray,
-    first_lines: np.ndarray,
-    lengths: np.ndarray,
-) -> None:
+def union_lcs_lengths(
+    encoded: EncodedTexts, line_starts: np.ndarray, first_lines: np.ndarray
+) -> np.ndarray:
+    """How many of a reference's tokens lie on an LCS of their line with a line of the output.
+
+    Text i is lines first_lines[i] to first_lines[i + 1] - 1, and line j starts at token
+    line_starts[j]. Returns [N, R], with 0 past an output's last reference.
+    """
+    tokens, starts, groups, references = encoded
+    lengths = np.zeros((len(groups), np.diff(references).max()), dtype=np.int64)
     on_lcs = np.empty(len(tokens), dtype=np.bool_)
     unused = np.zeros(tokens.max() + 1 if len(tokens) else 0, dtype=np.int32)
     for output, group in enumerate(groups):
@@ -74,6 +53,7 @@ def _fill_union_lengths(
                     lengths[output, column] += 1
             for token in written:
                 unused[token] = 0
+    return lengths
 
 
 @numba.njit(cache=True, nogil=True)

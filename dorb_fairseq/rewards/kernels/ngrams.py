@@ -19,20 +19,15 @@ def count_matches(encoded: EncodedTexts, order: int, *, pooled: bool = False) ->
     """
     width = 1 if pooled else np.diff(encoded.references).max()
     matches = np.zeros((len(encoded.groups), width, order), dtype=np.int64)
-    _match(*encoded, np.argsort(encoded.groups), pooled, matches)
+    _match(encoded, np.argsort(encoded.groups), pooled, matches)
     return matches
 
 
 @numba.njit(cache=True, nogil=True)
 def _match(
-    tokens: np.ndarray,
-    starts: np.ndarray,
-    groups: np.ndarray,
-    references: np.ndarray,
-    outputs_by_group: np.ndarray,
-    pooled: bool,
-    matches: np.ndarray,
+    encoded: EncodedTexts, outputs_by_group: np.ndarray, pooled: bool, matches: np.ndarray
 ) -> None:
+    tokens, starts, groups, references = encoded
     order = matches.shape[2]
     group = -1
     for output in outputs_by_group:

@@ -1,4 +1,4 @@
-"""Lays a batch out as integer arrays for the compiled kernels."""
+"""Outputs and their references as flat arrays of token ids, which the kernels take."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

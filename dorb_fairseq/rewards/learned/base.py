@@ -20,7 +20,7 @@ from dorb_fairseq.text.normalise import tidy_spaces
 
 Query = tuple[Any, ...]  # The texts and numbers that decide one answer of the model.
 
-_BATCHES_AT_ONCE = 16  # are tokenised and sorted together, which bounds memory
+_BATCHES_AT_ONCE = 16  # batches that are tokenised and sorted together; bounds memory
 
 
 @dataclass(eq=False)
@@ -90,7 +90,7 @@ class LearnedReward(MeanReward):
 
     def _ask_cached(self, groups: Sequence[Sequence[Query]]) -> list[list[float]]:
         """`_ask` for groups of queries, where a repeat or a recent query costs nothing."""
-        # Digests, or the cache would keep whole articles alive.
+        # Keys are hashes, so that the cache does not keep whole articles in memory.
         keys = {query: _digest(query) for query in dict.fromkeys(chain.from_iterable(groups))}
         answers = {query: self._cache[key] for query, key in keys.items() if key in self._cache}
         new = [query for query in keys if query not in answers]
@@ -114,10 +114,10 @@ class LearnedReward(MeanReward):
         return list(map(float, answers))
 
 
+def _digest(query: Query) -> bytes:
+    return hashlib.blake2b(repr(query).encode(), digest_size=16).digest()
+
+
 def references_of(example: Example) -> list[str]:
     """Each on one line, as the models were trained. An empty one matches nothing."""
     return list(filter(None, map(tidy_spaces, example.references)))
-
-
-def _digest(query: Query) -> bytes:
-    return hashlib.blake2b(repr(query).encode(), digest_size=16).digest()

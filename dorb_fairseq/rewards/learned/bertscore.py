@@ -47,7 +47,7 @@ class BertScore(LearnedReward):
             self.layer = min(_LAYERS.get(PurePath(str(self.model)).name, layers), layers)
         if not 0 <= self.layer <= layers:
             raise DorbError(f"layer must be from 0 to {layers}, the last of {self.model}")
-        # Byte-level BPE spells a word otherwise when no space comes before it.
+        # Byte-level BPE gives a word other tokens when no space comes before it.
         self._prefix = " " if "Ġ" in "".join(self._frozen.tokenizer.tokenize("a a")) else ""
         self.settings += f"|layer:{self.layer}|idf:no|rescale:no"
 

@@ -22,7 +22,7 @@ READER = "AutoModelForQuestionAnswering"
 _PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 _USUAL_MAX_LENGTH = 512
-_SHORTEST = 16  # tokens. With fewer rows than this, BLAS rounds otherwise.
+_SHORTEST = 16  # tokens; BLAS rounds smaller matrices differently
 _WIDTH_STEP = 8
 
 
@@ -46,7 +46,7 @@ def shared_model(auto_class: str, name: str, device: str | None, precision: str)
     shared = _in_use.get(key)
     if shared and auto_class in (shared.auto_class, ENCODER):
         return shared
-    # Or it warns each time that fairseq forks a data loader.
+    # Otherwise the tokenizers library warns whenever fairseq forks a data loader.
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     tokenizer, network = load_pretrained(auto_class, name)
     if tokenizer.pad_token_id is None:
@@ -75,7 +75,7 @@ def _find_device(name: str | None) -> torch.device:
 def _widen_head(network: Any, dtype: torch.dtype) -> None:
     """Runs the head in float64, so that a score does not depend on the size of its batch.
 
-    A head multiplies only a row an input, and BLAS rounds a few rows otherwise than many.
+    A head multiplies one row for each input, and BLAS rounds small matrices differently.
     """
     body = {m for name, m in network.base_model.named_modules() if not name.startswith("pooler")}
     for layer in network.modules():

@@ -1,4 +1,4 @@
-"""Turns texts into token ids. Only the distinct words that are not plain reach Python."""
+"""Turns texts into token ids, in compiled code for words of letters and in Python for the rest."""
 
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -39,7 +39,7 @@ class Tokenizer:
     A text goes to `tokenize` whole if `needs_whole` says so. In any other, a word's tokens must
     not depend on its neighbours.
 
-    Three patterns for one character spare most words the call. A word of `letter`s is plain: it
+    Three character classes let most words skip `tokenize`. A word of `letter`s is plain: it
     must be one token as it stands. A `mark` that ends such a word must read as it would after a
     space. A `separator` must read as a space.
 

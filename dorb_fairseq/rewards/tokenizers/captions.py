@@ -1,4 +1,4 @@
-"""coco-caption's words for many texts at once, sparing most words the Penn Treebank's rules."""
+"""coco-caption's tokens for many texts at once. Most words skip the slow Penn Treebank rules."""
 
 import re
 import string

@@ -1,4 +1,4 @@
-"""Part-of-speech and entity tags from spaCy, for the inputs that `question_input` makes."""
+"""What a question generator reads: a paragraph with its answer marked, and spaCy's tags."""
 
 import base64
 import struct
@@ -9,10 +9,19 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import regex
+
 from dorb_fairseq.corpora import Dropped
-from dorb_fairseq.corpora.answers import ANSWER_MARKERS, unmarked
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
+from dorb_fairseq.text.scripts import UNSEGMENTED_CHARACTER
+
+ANSWER_MARKERS = ("<answer>", "</answer>")
+DEFAULT_MAX_WORDS = 300
+
+_OPEN, _CLOSE = ANSWER_MARKERS
+_MARKER = regex.compile(r"<(/?answer)>")
+_WORD = regex.compile(rf"(?V1){UNSEGMENTED_CHARACTER}\p{{M}}*|[^ {UNSEGMENTED_CHARACTER}]+")
 
 # Prepared folders and checkpoints hold indices into these, so neither may be reordered.
 POS_TAGS = (
@@ -40,8 +49,70 @@ _BATCH_INPUTS = 256
 _INSTALL_MODEL = "install one with, say, `python -m spacy download en_core_web_sm`"
 
 
+def question_input(context: str, answer: str, answer_start: int, max_words: int) -> Example:
+    """Marks the answer in the `max_words` words around it. A longer answer still stays whole."""
+    if max_words < 1:
+        raise DorbError(f"a paragraph cannot be cut to {max_words} words: keep at least 1")
+    _check_answer(context, answer, answer_start)
+    parts = (context[:answer_start], answer, context[answer_start + len(answer) :])
+    before, inside, after = map(_as_text, parts)
+    starts = [word.start() for word in _WORD.finditer(before)]
+    ends = [word.end() for word in _WORD.finditer(after)]
+    spare = max(max_words - len(_WORD.findall(inside)), 0)
+    # Each side has half of the spare words, and those that the other cannot use.
+    left = min(len(starts), max(spare // 2, spare - len(ends)))
+    right = min(len(ends), spare - left)
+    before = before[starts[-left] :] if left else ""
+    after = after[: ends[right - 1]] if right else ""
+    source = f"{before} {_OPEN} {inside} {_CLOSE} {after}".strip()
+    return Example(source, [], {"context": context, "answer": answer, "answer_start": answer_start})
+
+
+def parse_question_line(line: str, max_words: int) -> Example:
+    """Reads a paragraph in which the user has marked the answer."""
+    if not line.strip():
+        raise DorbError("a line is blank, and each must be a paragraph with its answer marked")
+    markers = tuple(match[0] for match in _MARKER.finditer(line))
+    if markers != ANSWER_MARKERS:
+        found = " ".join(markers[:6]) or "no marker"
+        raise DorbError(
+            f"mark exactly one answer, as in 'It opened in {_OPEN}1932{_CLOSE}.'; "
+            f"the line that starts {line.strip()[:40]!r} has {found}"
+        )
+    before, _, marked, _, after = _MARKER.split(line.strip())
+    answer_start = len(before) + len(marked) - len(marked.lstrip())
+    return question_input(before + marked + after, marked.strip(), answer_start, max_words)
+
+
+def unmarked(source: str) -> str:
+    """Blanks the markers, which leaves every offset as it is."""
+    for marker in ANSWER_MARKERS:
+        source = source.replace(marker, " " * len(marker))
+    return source
+
+
+def _check_answer(context: str, answer: str, start: int) -> None:
+    if not answer.strip():
+        raise DorbError("the answer is empty")
+    if not 0 <= start < len(context):
+        raise DorbError(
+            f"the answer {answer!r} has the offset {start}, "
+            f"outside its paragraph of {len(context)} characters"
+        )
+    if (found := context[start : start + len(answer)]) != answer:
+        raise DorbError(
+            f"the answer is {answer!r}, but at its offset {start} the paragraph has {found!r}; "
+            "offsets count Unicode characters from 0"
+        )
+
+
+def _as_text(text: str) -> str:
+    """Escapes a literal `<answer>` with spaces. Only spacing may change, or tags would shift."""
+    return " ".join(_MARKER.sub(r"< \1 >", text).split())
+
+
 class _Token(NamedTuple):
-    rank: int  # the characters before it that are not spaces, which marking leaves as they are
+    rank: int  # non-space characters before it, a count that marking the answer does not change
     pos: int
     entity: int
 

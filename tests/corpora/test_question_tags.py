@@ -9,8 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dorb_fairseq.corpora import Dropped
-from dorb_fairseq.corpora.answers import parse_question_line, question_input
-from dorb_fairseq.corpora.tags import ENTITY_TAGS, POS_TAGS, Tagger, read_tags
+from dorb_fairseq.corpora.questions import (
+    ENTITY_TAGS,
+    POS_TAGS,
+    Tagger,
+    parse_question_line,
+    question_input,
+    read_tags,
+)
 from dorb_fairseq.errors import DorbError
 from tests.tiny_pipeline import save_pipeline
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dorb_fairseq.corpora.answers import parse_question_line, question_input
+from dorb_fairseq.corpora.questions import parse_question_line, question_input
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 
