@@ -27,7 +27,7 @@ decaying() {
     mle+=(--total-num-update "$2" --max-update "$2")
 }
 
-# stages.py keeps the records. These results go whenever an earlier stage is redone.
+# stages.py runs the stages. It sets the `outdated` results aside whenever it redoes a stage.
 began=$(date +%Y%m%d-%H%M%S) outdated="decoding.flags scores.txt report"
 stages() {
     python "$root/examples/stages.py" "$work" "$began" "$@"
@@ -38,18 +38,7 @@ decoded=last
 # stage NAME COMMAND...: runs a command, with its output in $work/NAME.log, unless it has
 # finished before with the same words, and the files that they name have not changed.
 stage() {
-    local name=$1 started=$SECONDS state
-    shift
-    mkdir -p "$work"
-    state=$(stages begin "$name" "$outdated" "$@") || exit
-    if [[ $state == done ]]; then
-        echo "$name: already done" >&2
-        return
-    fi
-    echo -n "$name: " >&2
-    "$@" </dev/null >"$work/$name.log" 2>&1 || fail "failed: $(tail -n 5 "$work/$name.log")"
-    stages finish "$name" $((SECONDS - started))
-    echo "$((SECONDS - started)) s" >&2
+    stages run "$1" "$outdated" "${@:2}" || exit
 }
 
 # save FILE COMMAND...: writes all that a quick command prints to $work/FILE, or nothing.

@@ -1,18 +1,27 @@
-"""Decides which stages of a recipe or a study are done, from their commands and their inputs.
+"""Runs commands as stages, and skips those whose words and input files are as they were.
 
-Nothing is deleted: what a stage made from other inputs moves to `earlier/`.
-`common.sh` runs this file, and `studies/workbench.py` imports it.
+    stages = Stages(Path("work"))
+    stages.run("mle", ["fairseq-train", "work/data", "--save-dir", "work/mle"], resumes=True)
+
+A stage's outputs are its logs and what its command names after `--out` or `--save-dir`. Any other
+path in the command is an input. Nothing is deleted: outputs that are out of date move to
+`earlier/`. The recipes run this file through `common.sh`, and the studies import it.
 """
 
 import hashlib
 import json
 import os
 import re
+import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, NamedTuple
+
+from filelock import FileLock, Timeout
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import write_whole
@@ -28,28 +37,113 @@ _BEFORE_A_PATH = re.compile(
 )
 
 
-class Stages:
-    """The stages whose records and outputs are in `folder`, and whose commands run in `cwd`."""
+class Result(NamedTuple):
+    seconds: float  # of the run that finished the stage
+    was_skipped: bool
 
-    def __init__(self, work: Path, started: str, folder: Path = Path(), cwd: Path = Path()) -> None:
-        """`folder` is relative to `work`. The time `started` names this run's part of `earlier`."""
-        self._work, self._cwd, self._started = work.resolve(), cwd, started
+
+class StageError(DorbError):
+    """A stage's command failed. `log` holds its standard error."""
+
+    def __init__(self, name: str, log: Path) -> None:
+        super().__init__(f"{name} failed: see {log}")
+        self.log = log
+
+
+class Stages:
+    """The stages of one folder. Threads and processes may run them side by side."""
+
+    def __init__(
+        self,
+        work: Path,
+        folder: Path = Path(),
+        *,
+        cwd: Path = Path(),
+        env: Mapping[str, str] | None = None,
+        started: str | None = None,
+    ) -> None:
+        """Records and outputs are in `work / folder`, and commands run in `cwd` with `env`.
+
+        `started` names the folder in `earlier/` that takes old outputs: by default, the time.
+        """
+        self._work, self._cwd, self._env = work.resolve(), cwd, env
         self._folder = self._work / folder
+        self._started = started or time.strftime("%Y%m%d-%H%M%S")
         self._is_from_0_1 = (work / "data.done").is_file()  # whose stages have no records
 
-    def begin(
+    def run(
+        self,
+        name: str,
+        command: Sequence[str],
+        *,
+        logs: Sequence[str] = (),
+        resumes: bool = False,
+        always: bool = False,
+        outdates: Sequence[str] = (),
+        on_start: Callable[[], object] = lambda: None,
+    ) -> Result:
+        """Runs `command`, unless the stage is done. Raises StageError if the command fails.
+
+        Args:
+            logs: one file for all that it prints, by default NAME.log, or two, for standard output
+                and standard error.
+            resumes: it goes on from its own outputs, so an interrupted stage keeps them. Such a
+                stage is costly, so once finished it refuses other flags rather than start anew.
+            always: the stage never counts as done.
+            outdates: the stages whose outputs are set aside whenever this one's are.
+            on_start: called just before the command starts.
+        """
+        logs = logs or [f"{name}.log"]
+        with self._locked(name):
+            if not self._begin(name, command, logs, resumes, outdates):
+                return Result(self._record(name)["seconds"], was_skipped=True)
+            on_start()
+            start = time.monotonic()
+            with ExitStack() as stack:
+                files = [stack.enter_context((self._folder / log).open("wb")) for log in logs]
+                if run_program(command, self._cwd, self._env, files[0], files[-1]):
+                    raise StageError(name, self._folder / logs[-1])
+            seconds = round(time.monotonic() - start, 1)
+            if not always:  # a record with a time is what marks a stage as done
+                self._write(name, {**self._record(name), "seconds": seconds})
+        return Result(seconds, was_skipped=False)
+
+    def save(self, name: str, content: bytes) -> None:
+        """Writes a file that is cheap enough to make in every run, such as the scores."""
+        path = self._folder / name
+        if self._present([name]) and not (path.is_file() and path.read_bytes() == content):
+            if not (self._record(name) or self._is_from_0_1):
+                raise _not_ours(path)
+            self._set_aside([name])
+        self._write(name, {"outputs": [name]})
+        write_whole(path, content)
+
+    @contextmanager
+    def _locked(self, name: str) -> Iterator[None]:
+        """Waits for whoever runs this stage. The system frees the lock of a killed process."""
+        (self._folder / ".stages").mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self._folder / ".stages" / f"{name}.lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            print(f"{name}: waiting for another run in {self._folder}", file=sys.stderr)
+            lock.acquire()
+        except (NotImplementedError, OSError):
+            pass  # some network file systems have no locks
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def _begin(
         self,
         name: str,
         command: Sequence[str],
         logs: Sequence[str],
-        resumes: bool = False,
-        outdates: Sequence[str] = (),
+        resumes: bool,
+        outdates: Sequence[str],
     ) -> bool:
-        """Whether the stage has to run. If so, its outputs' places are cleared and claimed.
-
-        With `resumes`, an interrupted stage keeps its outputs, and a finished one is too dear to
-        redo for a flag alone. `outdates` names the stages whose results go with this one's.
-        """
+        """Whether the stage has to run. If so, records it, and moves old outputs out of its way."""
         key, inputs, written = self._read_command(command)
         outputs = [*logs, *written]
         record = self._record(name) or self._adopt(name, command, key, inputs, outputs)
@@ -78,24 +172,11 @@ class Stages:
         self._write(name, {"key": key, "outputs": outputs})
         return True
 
-    def finish(self, name: str, seconds: float) -> None:
-        self._write(name, {**self._record(name), "seconds": seconds})
-
-    def seconds(self, name: str) -> float:
-        return self._record(name)["seconds"]
-
-    def save(self, name: str, content: bytes) -> None:
-        """Writes a file that is cheap enough to make in every run, such as the scores."""
-        path = self._folder / name
-        if self._present([name]) and not (path.is_file() and path.read_bytes() == content):
-            if not (self._record(name) or self._is_from_0_1):
-                raise _not_ours(path)
-            self._set_aside([name])
-        self._write(name, {"outputs": [name]})
-        write_whole(path, content)
-
     def _read_command(self, command: Sequence[str]) -> tuple[list[str], list[Path], list[str]]:
-        """Its words with digests for paths, so that files may move; its inputs; and its outputs."""
+        """Its key, inputs and outputs.
+
+        The key is its words with a digest in place of each input's path, so that files may move.
+        """
         key, outputs, flag = [command[0]], [], ""
         inputs: list[Path] = []
         digests: dict[str, str] = {}  # one large corpus may be named for each split
@@ -157,7 +238,7 @@ class Stages:
         inputs: Sequence[Path],
         outputs: Sequence[str],
     ) -> dict[str, Any]:
-        """A record for what is there without one. Version 0.1 kept only a finished command."""
+        """Makes a record for outputs of version 0.1, which only wrote a command to NAME.done."""
         present = [self._folder / output for output in self._present(outputs)]
         if not present:
             return {}
@@ -199,6 +280,24 @@ class Stages:
         write_whole(self._folder / ".stages" / f"{name}.json", content)
 
 
+def run_program(
+    command: Sequence[str], cwd: Path, env: Mapping[str, str] | None, out: IO[bytes], err: IO[bytes]
+) -> int:
+    """The command's exit status."""
+    try:
+        process = subprocess.Popen(
+            command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=out, stderr=err
+        )
+    except OSError as error:
+        err.write(f"{command[0]}: {error.strerror}\n".encode())
+        return 127
+    try:
+        return process.wait()
+    except KeyboardInterrupt:
+        process.wait()  # Ctrl-C reaches the program too, and a training saves before it ends
+        raise
+
+
 def _digest(files: dict[str, Path]) -> str:
     """Of the content: a date changes with a copy, and may stay when a file is replaced."""
     digest = hashlib.sha256()
@@ -219,21 +318,30 @@ def _not_ours(path: Path) -> DorbError:
 
 
 def main(work: str, started: str, action: str, name: str, *rest: str) -> None:
-    """The actions are `begin NAME OUTDATED COMMAND...`, `finish NAME SECONDS` and `save NAME`."""
-    stages = Stages(Path(work), started)
-    if action == "begin":
-        outdates, *command = rest
-        resumes = command[0] == "fairseq-train"
-        is_due = stages.begin(name, command, [f"{name}.log"], resumes, outdates.split())
-        print("due" if is_due else "done")
-    elif action == "finish":
-        stages.finish(name, int(rest[0]))
-    else:
+    """For the recipes: `run NAME OUTDATED COMMAND...`, or `save NAME` with the content on stdin."""
+    stages = Stages(Path(work), started=started)
+    if action == "save":
         stages.save(name, sys.stdin.buffer.read())
+        return
+    outdates, *command = rest
+    result = stages.run(
+        name,
+        command,
+        resumes=command[0] == "fairseq-train",
+        outdates=outdates.split(),
+        on_start=lambda: print(f"{name}: ", end="", file=sys.stderr, flush=True),
+    )
+    ending = f"{name}: already done" if result.was_skipped else f"{result.seconds:.0f} s"
+    print(ending, file=sys.stderr)
 
 
 if __name__ == "__main__":
     try:
         main(*sys.argv[1:])
+    except StageError as error:
+        last_lines = error.log.read_text("utf-8", "replace").splitlines()[-5:]
+        sys.exit("failed: " + "\n".join(last_lines))
     except (DorbError, OSError) as error:
         sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit(130)

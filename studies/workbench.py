@@ -1,13 +1,11 @@
-"""Trains, decodes and scores in a recipe's work folder, and repeats only what is out of date."""
+"""The commands that train, decode and score in a recipe's work folder, each run as a stage."""
 
 import json
 import os
 import shlex
-import subprocess
 import sys
-import time
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.evaluation.generate_log import read_generate_log
@@ -15,9 +13,11 @@ from dorb_fairseq.files import read_lines
 from dorb_fairseq.prepared import read_manifest
 from examples.stages import Stages
 
-DATA, START = "./data", "mle/checkpoint_best.pt"  # by the slash, a stage knows an input
-# glibc otherwise gives each large tensor back, and pays a page fault for every page of the next.
-_KEEP_MEMORY = {
+DATA, START = "./data", "mle/checkpoint_best.pt"  # a slash marks a stage's input
+_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",  # several runs side by side use a CPU's cores better than one run does
+    "PYTHONPATH": str(Path(__file__).parents[1]),  # for the reward in studies.harmful
+    # glibc otherwise frees each large tensor, and pays a page fault for every page of the next.
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": "4000000000",
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
@@ -34,7 +34,9 @@ class Workbench:
         self._model = list(read_lines(work / "model.flags"))
         self._decoding = list(read_lines(work / "decoding.flags"))
         self._splits = read_manifest(work / "data").splits
-        self._stages = Stages(work, time.strftime("%Y%m%d-%H%M%S"), self._own, cwd=work)
+        path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+        env = {**os.environ, **_ENVIRONMENT, "PATH": path}
+        self._stages = Stages(work, self._own, cwd=work, env=env)
 
     def train(self, run: str, flags: str) -> float:
         """Gives the wall time in seconds. An interrupted run starts again, so that is whole."""
@@ -63,36 +65,18 @@ class Workbench:
 
     def dorb(self, step: str, arguments: list[str]) -> Any:
         """The JSON that a `dorb` command prints. It is always run anew, so it is never stale."""
-        command = ["dorb", *arguments, "--data", DATA]
-        self._begin(step, command)
-        self._run(step, command)
+        self._stages.run(step, ["dorb", *arguments, "--data", DATA], logs=_logs(step), always=True)
         return json.loads(self._path(f"{step}.out").read_bytes())
 
     def _path(self, name: str) -> Path:
         return self._work / self._own / name
 
-    def _begin(self, step: str, command: list[str]) -> bool:
-        return self._stages.begin(step, command, [f"{step}.out", f"{step}.err"])
-
     def _once(self, step: str, command: list[str]) -> float:
-        if self._begin(step, command):
-            self._stages.finish(step, seconds := self._run(step, command))
+        seconds, was_skipped = self._stages.run(step, command, logs=_logs(step))
+        if not was_skipped:
             print(f"{step}: {seconds:.0f} s", flush=True)
-        return self._stages.seconds(step)
-
-    def _run(self, step: str, command: list[str]) -> float:
-        errors, started = self._path(f"{step}.err"), time.monotonic()
-        with self._path(f"{step}.out").open("wb") as out, errors.open("wb") as err:
-            if run_program(command, self._work, out, err):
-                raise DorbError(f"{step} failed: see {errors}")
-        return round(time.monotonic() - started, 1)
+        return seconds
 
 
-def run_program(command: list[str], folder: Path, out: IO[bytes], err: IO[bytes]) -> int:
-    """On one thread: several runs side by side use a CPU's cores better than one run does."""
-    program = str(Path(sys.executable).with_name(command[0]))
-    environment = {**os.environ, "OMP_NUM_THREADS": "1", **_KEEP_MEMORY}
-    environment["PYTHONPATH"] = str(Path(__file__).parents[1])  # for the reward in studies.harmful
-    return subprocess.call(
-        [program, *command[1:]], cwd=folder, env=environment, stdout=out, stderr=err
-    )
+def _logs(step: str) -> list[str]:
+    return [f"{step}.out", f"{step}.err"]

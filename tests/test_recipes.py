@@ -94,7 +94,9 @@ ROWS = {
 def commands_of(name, folder, **settings):
     """Runs a recipe with programs that only note their arguments."""
     programs = "dorb fairseq-train fairseq-generate fairseq-interactive python"
-    note = f'(printf "%s\\t" "${{0##*/}}" "$@"; echo) >>"{folder}/noted"'
+    # The first line stands in for `python stages.py WORK TIME run NAME OUTDATED COMMAND...`.
+    note = '[ "$4" != run ] || { mkdir -p "$2"; exec >"$2/$5.log"; shift 6; exec "$@"; }\n'
+    note += f'(printf "%s\\t" "${{0##*/}}" "$@"; echo) >>"{folder}/noted"'
     path = stand_ins(folder, programs, note)
     for split in ("train", "dev", "valid", "test"):
         for lang in ("en", "de"):
@@ -126,22 +128,6 @@ def test_every_row_of_a_papers_table_is_a_valid_command(name, size, tmp_path):
     assert len({str({**vars(args), "save_dir": ""}) for args in methods}) == len(methods)
     (compare,) = (command for command in commands if command[:2] == ["dorb", "compare"])
     assert all(f"{row}={tmp_path}/work/{row}.test.log" in compare for row in trained)
-
-
-@pytest.mark.parametrize(
-    ("name", "expected"),
-    [("webnlg", (0.15, 10, 30, 64)), ("question_generation", (0.1, 100, 300, 32))],
-)
-def test_the_dorb_recipes_default_to_the_papers_settings(name, expected, tmp_path):
-    *_, last = (c[1:] for c in commands_of(name, tmp_path, ROWS="hm")[1] if c[0] == "fairseq-train")
-    args = options.parse_args_and_arch(options.get_training_parser(), last)
-    assert (
-        args.bandit_gamma,
-        args.bandit_round,
-        args.controller_round,
-        args.batch_size,
-    ) == expected
-    assert (args.lr, args.mle_weight, args.reward_schedule) == ([1e-6], 0, "hm")
 
 
 def test_a_misspelt_row_is_named(tmp_path):

@@ -1,11 +1,19 @@
 import os
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from dorb_fairseq.cli import main
 from dorb_fairseq.errors import DorbError
-from examples.stages import Stages
+from examples import stages
+from examples.stages import StageError, Stages
 
 TRAIN = "fairseq-train corpus/train --task webnlg --save-dir work/run"
 FILES = ("corpus/train/a.xml", "corpus/notes", "webnlg/a.xml", "own.py", "judge/weights", "serve")
@@ -25,14 +33,15 @@ def write(name, text):
 
 def train(command=TRAIN, finishes=True, work="work", **options):
     """The number of times that this run has been trained on, or None if it was done."""
-    stages, steps = Stages(Path(work), "now"), Path(work, "run/steps")
-    words = [word.replace("~", " ") for word in command.split()]
-    if not stages.begin("run", words, ["run.log"], resumes=True, **options):
-        return None
-    write(f"{work}/run.log", "log")
-    write(steps, (steps.read_text() if steps.exists() else "") + "x")
-    if finishes:
-        stages.finish("run", 1)
+    steps, words = Path(work, "run/steps"), [word.replace("~", " ") for word in command.split()]
+
+    def program(command, cwd, env, out, err):
+        write(steps, (steps.read_text() if steps.exists() else "") + "x")
+        return 0 if finishes else 1
+
+    with mock.patch.object(stages, "run_program", program), suppress(StageError):
+        if Stages(Path(work), started="now").run("run", words, resumes=True, **options).was_skipped:
+            return None
     return len(steps.read_text())
 
 
@@ -112,7 +121,7 @@ def test_a_stage_whose_output_is_gone_is_not_done():
 
 def test_old_scores_go_as_soon_as_a_stage_is_redone():
     train()
-    Stages(Path("work"), "now").save("scores.txt", b"30")
+    Stages(Path("work"), started="now").save("scores.txt", b"30")
     train(outdates=["scores.txt"])
     assert Path("work/scores.txt").exists()
     write("corpus/train/b.xml", "more")
@@ -124,7 +133,7 @@ def test_old_scores_go_as_soon_as_a_stage_is_redone():
 def test_what_no_stage_wrote_stays_where_it_is(name):
     def recipe():
         train()
-        Stages(Path("work"), "now").save("scores.txt", b"30")
+        Stages(Path("work"), started="now").save("scores.txt", b"30")
 
     write(f"work/{name}", "mine")
     with pytest.raises(DorbError, match="no stage wrote it"):
@@ -150,3 +159,33 @@ def test_the_folders_of_the_first_release_go_on(done, corpus_is_newer, steps):
     for path in Path("work").iterdir() if corpus_is_newer else ():
         os.utime(path, (0, 0))
     assert train() == steps
+
+
+def test_a_program_that_is_missing_is_named_in_the_log():
+    with pytest.raises(StageError) as failure:
+        Stages(Path("work")).run("run", ["no-such-program"])
+    assert failure.value.log.read_text().startswith("no-such-program: No such file")
+
+
+def test_of_two_runs_at_once_only_one_runs_the_stage():
+    def run(_):
+        return Stages(Path("work")).run("run", ["sh", "-c", "sleep 0.3; echo ran >>count"])
+
+    with ThreadPoolExecutor(2) as pool:
+        assert sorted(result.was_skipped for result in pool.map(run, range(2))) == [False, True]
+    assert Path("count").read_text() == "ran\n"
+
+
+def test_after_ctrl_c_a_program_may_save_and_its_stage_is_not_done():
+    script = "trap 'sleep 1; touch saved; exit' INT; touch ready; until [ -e saved ]; do :; done"
+    command = [sys.executable, stages.__file__, "work", "now", "run", "run", "", "sh", "-c", script]
+    with subprocess.Popen(
+        command,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as runner:
+        while not Path("ready").exists() and runner.poll() is None:
+            time.sleep(0.05)
+        os.killpg(runner.pid, signal.SIGINT)
+    assert (runner.returncode, Path("saved").exists()) == (130, True)
+    assert not Stages(Path("work")).run("run", ["sh", "-c", script]).was_skipped

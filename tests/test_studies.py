@@ -11,6 +11,7 @@ import pytest
 from dorb_fairseq import cli
 from dorb_fairseq.criterions import config
 from dorb_fairseq.errors import DorbError
+from examples import stages
 from studies import tables, workbench
 from studies.catalog import STUDIES
 from studies.conduct import conduct
@@ -49,7 +50,7 @@ class Programs:
     def __init__(self):
         self.steps, self.fails_at = [], None
 
-    def __call__(self, command, folder, out, err):
+    def __call__(self, command, folder, env, out, err):
         program, *arguments = command
         if program == "dorb":
             with pytest.MonkeyPatch.context() as patch, redirect_stdout(StringIO()) as printed:
@@ -82,7 +83,7 @@ class Programs:
 
 @pytest.fixture
 def programs(monkeypatch):
-    monkeypatch.setattr(workbench, "run_program", programs := Programs())
+    monkeypatch.setattr(stages, "run_program", programs := Programs())
     return programs
 
 
