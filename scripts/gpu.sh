@@ -7,10 +7,11 @@ pack=$root/wheels work=$root/runs/gpu
 fail() { echo "$0: $*" >&2 && exit 1; }
 usage() {
     cat >&2 <<END
-usage: $0 [--only tests|benchmarks] [BASELINE_FOLDER]
-       $0 --pack [--python-version X.Y] [--installed FILE] [BASELINE_FOLDER]
+usage: $0 [--only tests|benchmarks] [DATA_BIN]
+       $0 --pack [--python-version X.Y] [--installed FILE] [DATA_BIN]
 
---pack            fill wheels/ with what the GPU machine lacks, and with the baseline
+DATA_BIN          a stock data-bin with one dictionary for both sides (default: generated text)
+--pack            fill wheels/ with what the GPU machine lacks, and with any DATA_BIN
 --python-version  that machine's (default: 3.12); one of that version must run here too
 --installed       a list of that machine's packages, as from \`pip freeze\`
 PYTHON chooses the interpreter. For --pack it must have this package (default: that of .venv).
@@ -18,7 +19,7 @@ END
     exit 1
 }
 
-action=run only='' version=3.12 installed='' baseline=''
+action=run only='' version=3.12 installed='' data=''
 while (($#)); do
     case $1 in
         --pack) action=pack ;;
@@ -27,8 +28,8 @@ while (($#)); do
         --installed) [[ -f ${2:-} ]] || usage && installed=$2 && shift ;;
         -*) usage ;;
         *)
-            [[ -f $1/plain_steps.py ]] || fail "$1 holds no plain_steps.py"
-            baseline=$(cd "$1" && pwd -P)
+            compgen -G "$1/dict.*.txt" >/dev/null || fail "$1 is no data-bin: it has no dictionary"
+            data=$(cd "$1" && pwd -P)
             ;;
     esac
     shift
@@ -49,11 +50,11 @@ pack() {
     # shellcheck disable=SC2086
     "$python" -m pip --python "$builder" wheel --quiet --no-deps --wheel-dir "$draft" $needs
     echo "$version" >"$draft/python-version"
-    [[ -z $baseline ]] || cp -RL --no-preserve=mode "$baseline" "$draft/baseline"
+    [[ -z $data ]] || cp -RL --no-preserve=mode "$data" "$draft/data"
     # Only what an earlier pack listed goes. Other files there are the user's.
     local name
     [[ ! -f $pack/packed ]] || while read -r name; do rm -rf "${pack:?}/${name:?}"; done <"$pack/packed"
-    [[ ! -e $draft/baseline || ! -e $pack/baseline ]] || fail "$pack/baseline is in the way: move it"
+    [[ ! -e $draft/data || ! -e $pack/data ]] || fail "$pack/data is in the way: move it"
     mkdir -p "$pack"
     ls "$draft" >"$pack/packed"
     mv "$draft"/* "$pack"
@@ -76,22 +77,24 @@ unpack() {
 }
 
 benchmark() {
+    [[ -n $data ]] || data=$("$python" -m scripts.benchmarks.baseline --only-data)
     # Only a trained model's outputs end, and how long they are decides the time.
-    local model=$work/base/checkpoint_last.pt
-    "$python" -m fairseq_cli.train "$baseline/multi30k/data-bin" --save-dir "$work/base" \
+    local folder
+    folder=$work/base-$(cat "$data"/dict.*.txt | cksum | cut -d ' ' -f 1) # a model for each corpus
+    local trained=(--data "$data" --checkpoint "$folder/checkpoint_last.pt")
+    "$python" -m fairseq_cli.train "$data" --save-dir "$folder" \
         --arch transformer --share-all-embeddings --optimizer adam --clip-norm 1 --max-tokens 4096 \
         --lr 5e-4 --lr-scheduler inverse_sqrt --warmup-updates 400 --max-update "${UPDATES:-1000}" \
         --disable-validation --save-interval 1000 --no-epoch-checkpoints --log-format none >/dev/null
     # shellcheck disable=SC2086
-    "$python" scripts/benchmark.py "$baseline" --checkpoint "$model" ${BENCHMARK_FLAGS:-}
+    "$python" -m scripts.benchmarks.update "${trained[@]}" ${BENCHMARK_FLAGS:-}
     # shellcheck disable=SC2086
-    "$python" scripts/benchmark_training.py "$baseline" --checkpoint "$model" ${TRAINING_FLAGS:-}
+    "$python" -m scripts.benchmarks.training "${trained[@]}" ${TRAINING_FLAGS:-}
 }
 
 run() {
     local python=${PYTHON:-python3} devices=${CUDA_VISIBLE_DEVICES:-0}
-    baseline=${baseline:-$pack/baseline}
-    [[ $only == tests || -d $baseline ]] || usage
+    [[ -n $data || ! -d $pack/data ]] || data=$pack/data
     cd "$root"
     [[ ! -f $pack/python-version ]] || unpack
     export CUDA_VISIBLE_DEVICES=${devices%%,*} # or fairseq would take them all

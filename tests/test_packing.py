@@ -49,8 +49,8 @@ def gpu_sh(tmp_path):
     return run
 
 
-def test_a_pack_is_for_the_other_machines_python_and_holds_the_baseline(gpu_sh, tmp_path):
-    for name in ("wheels/stale.whl", "wheels/mine.whl", "elsewhere/plain_steps.py"):
+def test_a_pack_is_for_the_other_machines_python_and_holds_the_data(gpu_sh, tmp_path):
+    for name in ("wheels/stale.whl", "wheels/mine.whl", "elsewhere/dict.en.txt"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "wheels/packed").write_text("stale.whl\n")
@@ -60,8 +60,8 @@ def test_a_pack_is_for_the_other_machines_python_and_holds_the_baseline(gpu_sh, 
     pack = tmp_path / "wheels"
     assert not (pack / "stale.whl").exists()
     assert (pack / "mine.whl").exists()
-    assert (pack / "packed").read_text().split() == ["asked.whl", "baseline", "python-version"]
-    assert (pack / "baseline/plain_steps.py").exists()
+    assert (pack / "packed").read_text().split() == ["asked.whl", "data", "python-version"]
+    assert (pack / "data/dict.en.txt").exists()
     asked = (pack / "asked.whl").read_text()
     assert "--python /the/python3.99 wheel" in asked
     assert "fairseq==0.12.2" in asked

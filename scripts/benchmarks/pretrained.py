@@ -1,24 +1,21 @@
 """Times sampling and rollouts on a pretrained model beside transformers' own `generate`.
 
-    python scripts/benchmark_pretrained.py runs/t5/data runs/t5/mle/checkpoint_best.pt
+    python -m scripts.benchmarks.pretrained --data runs/t5/data --checkpoint CHECKPOINT
 
+The checkpoint is of --arch hf_seq2seq, such as examples/pretrained/run.sh leaves in mle/.
 Both sides decode only, with one model, and complete the same samples of at most --limit tokens.
 `generate` gets one call for each prefix length, with all unfinished samples K times in its batch.
 """
 
-import argparse
 import json
 import time
-from argparse import Namespace
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 import torch
-from benchmark_models import load
 from transformers import GenerationConfig
 
-from dorb_fairseq.decoding.budget import RolloutBudget
+from scripts.benchmarks import common
 
 
 def generate(
@@ -39,22 +36,21 @@ def generate(
 
 @torch.no_grad()
 def compare(
-    model: Any, reader: Any, batch: dict[str, Any], count: int
+    model: Any, sampler: Any, batch: common.Batch, count: int
 ) -> dict[str, tuple[float, int]]:
-    sources, policy = batch["net_input"]["src_tokens"], reader.policy(model, batch)
+    sources, policy = batch["net_input"]["src_tokens"], sampler.policy(model, batch)
     samples, limit = policy.sample(1), policy.rules.forced.size(1)
     real = policy.is_real(samples)
 
     def our_rollouts() -> int:
-        fresh = reader.policy(model, batch)
-        rows, kept = real.nonzero().repeat_interleave(count, dim=0).T
-        chunks = fresh.complete(samples, rows, kept, RolloutBudget(100_000))
-        return sum(int(fresh.is_real(chunk).sum()) for chunk in chunks) - int(kept.sum())
+        chunks = common.draw_rollouts(sampler.policy(model, batch), samples, count)
+        in_prefixes = count * int(real.nonzero()[:, 1].sum())
+        return sum(int(policy.is_real(chunk).sum()) for chunk in chunks) - in_prefixes
 
     jobs = {
         "samples, generate": lambda: generate(model, sources, samples.tokens[:, :0], limit, count),
         "samples, ours": lambda: int(
-            policy.is_real(reader.policy(model, batch).sample(count)).sum()
+            policy.is_real(sampler.policy(model, batch).sample(count)).sum()
         ),
         "rollouts, generate": lambda: sum(
             generate(model, sources[going], samples.tokens[going, :step], limit, count)
@@ -70,22 +66,20 @@ def compare(
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data", type=Path, help="a prepared folder")
-    parser.add_argument("checkpoint", type=Path, help="of --arch hf_seq2seq")
-    parser.add_argument("--batch", type=int, default=4, help="inputs a batch")
+    parser = common.make_parser(__doc__, batch=4, has_default_model=False)
     parser.add_argument("--batches", type=int, default=3)
     parser.add_argument("--rollouts", type=int, default=4)
     parser.add_argument("--limit", type=int, default=100)
-    args = parser.parse_args()
+    args = common.parse(parser)
+    task, model = common.load(args)
+    batches = common.spread_batches(task, args.batch, args.batches)
 
-    task, model, batches = load(args.data, args.checkpoint, args.batch, args.batches)
     task.max_output_length = args.limit
-    reader = task.build_criterion(Namespace(criterion="scst")).reader
+    sampler = common.build_criterion(task, "scst").sampler
     seconds: Counter[str] = Counter()
     tokens: Counter[str] = Counter()
     for batch in batches:
-        for name, (taken, made) in compare(model.eval(), reader, batch, args.rollouts).items():
+        for name, (taken, made) in compare(model.eval(), sampler, batch, args.rollouts).items():
             seconds[name] += taken
             tokens[name] += made
     for name, total in seconds.items():

@@ -1,7 +1,7 @@
 """Resident memory over a long `fairseq-train`, on Linux.
 
-    python scripts/benchmark_memory.py                      # a tiny model, on generated text
-    python scripts/benchmark_memory.py DATA --arch ...      # any fairseq-train arguments
+    python -m scripts.benchmarks.memory                      # a tiny model, on generated text
+    python -m scripts.benchmarks.memory DATA --arch ...      # any fairseq-train arguments
 
 The first tenth of the updates includes compiling kernels and meeting the largest batch.
 """
@@ -15,11 +15,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from fairseq import options
 from fairseq.trainer import Trainer
-from fairseq_cli import preprocess, train
+from fairseq_cli import train
 
 from dorb_fairseq.patching import Method, around
+from scripts.benchmarks.corpus import binarize
 
 TINY = (
     "--arch transformer --encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 32 "
@@ -32,14 +32,9 @@ TINY = (
 def copying_task(folder: Path) -> Path:
     draw = random.Random(0)
     words = ["".join(draw.choices("abcdefghijklmnop", k=5)) for _ in range(200)]
-    flags = f"-s src -t en --joined-dictionary --destdir {folder}/bin".split()
-    for split, count in (("train", 4000), ("valid", 32)):
-        lines = (" ".join(draw.choices(words, k=draw.randint(3, 8))) for _ in range(count))
-        text = "\n".join(lines)
-        for side in ("src", "en"):
-            (folder / f"{split}.{side}").write_text(text)
-        flags += [f"--{split}pref", str(folder / split)]
-    preprocess.main(options.get_preprocessing_parser().parse_args(flags))
+    lines = [" ".join(draw.choices(words, k=draw.randint(3, 8))) for _ in range(4032)]
+    pairs = [(line, line) for line in lines]
+    binarize({"train": pairs[:4000], "valid": pairs[4000:]}, words, folder / "bin")
     return folder / "bin"
 
 

@@ -1,23 +1,21 @@
 """What --rollout-stride saves in time and costs in accuracy, on a trained model.
 
-    python scripts/benchmark_stride.py runs/cnndm/data runs/cnndm/mle/checkpoint_best.pt
+    python -m scripts.benchmarks.stride [--data DATA --checkpoint CHECKPOINT]
 
 Every stride estimates the same gradient without bias, so its accuracy is its variance. That is
 measured over repeated updates on one batch, in which all strides start from the same samples.
 """
 
-import argparse
 import json
 import time
-from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 import torch
-from benchmark_models import load
+
+from scripts.benchmarks import common
 
 
-def measure(criterion: Any, model: Any, batch: dict[str, Any], draws: int) -> dict[str, float]:
+def measure(criterion: Any, model: Any, batch: common.Batch, draws: int) -> dict[str, float]:
     gradients, seconds, lengths = [], [], []
     for draw in range(draws):
         torch.manual_seed(draw)
@@ -36,27 +34,24 @@ def measure(criterion: Any, model: Any, batch: dict[str, Any], draws: int) -> di
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data", type=Path, help="a prepared folder")
-    parser.add_argument("checkpoint", type=Path)
+    parser = common.make_parser(__doc__, batch=4)
     parser.add_argument("--reward", default="rouge_lsum")
     parser.add_argument("--strides", type=int, nargs="+", default=[1, 5, 10, 25])
-    parser.add_argument("--batch", type=int, default=4, help="inputs an update")
     parser.add_argument("--draws", type=int, default=12, help="updates for each estimator")
     parser.add_argument("--length", type=int, help="make every sample this long: the worst case")
-    args = parser.parse_args()
+    args = common.parse(parser)
+    task, model = common.load(args)
+    (batch,) = common.spread_batches(task, args.batch, count=1)
 
-    task, model, (batch,) = load(args.data, args.checkpoint, args.batch, 1)
-    shared = {"rewards": args.reward, "prior": "none"}
+    flags = {"rewards": args.reward}
     if args.length:
+        common.forbid_ending(task, model)
         task.max_output_length = args.length
-        model.decoder.output_projection.bias.data[task.target_dictionary.eos()] = -1e4
-    estimators = {"scst": {"criterion": "scst"}} | {
-        f"stride {stride}": {"criterion": "apdc", "rollout_stride": stride}
+    criteria = {"scst": common.build_criterion(task, "scst", **flags)} | {
+        f"stride {stride}": common.build_criterion(task, "apdc", rollout_stride=stride, **flags)
         for stride in args.strides
     }
-    for name, flags in estimators.items():
-        criterion = task.build_criterion(Namespace(**shared, **flags))
+    for name, criterion in criteria.items():
         print(json.dumps({"estimator": name, **measure(criterion, model, batch, args.draws)}))
 
 

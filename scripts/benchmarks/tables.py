@@ -1,17 +1,19 @@
-"""Times `dorb prepare table` on generated pairs in each format, and reads its peak memory."""
+"""Times `dorb prepare table` on generated pairs in each format, and reads its peak memory.
+
+python -m scripts.benchmarks.tables
+"""
 
 import argparse
 import csv
 import json
-import os
 import random
-import subprocess
-import sys
 from collections.abc import Iterator
 from multiprocessing import Process
 from pathlib import Path
 from string import ascii_lowercase
 from tempfile import TemporaryDirectory
+
+from scripts.benchmarks.processes import run_dorb
 
 FORMATS = ("csv", "tsv", "jsonl", "json", "parquet", "xlsx")
 HEADER = ("id", "source", "target")
@@ -52,16 +54,12 @@ def save(path: Path, count: int) -> None:
 
 
 def measure(path: Path) -> str:
-    command = [Path(sys.executable).with_name("dorb"), "prepare", "table", "--train", path]
-    process = subprocess.Popen([*command, "--out", f"{path}.out"], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"preparing {path.name} failed")
-    return f"{usage.ru_utime + usage.ru_stime:.0f} CPU seconds, {usage.ru_maxrss / 1024:.0f} MB"
+    _, seconds, peak = run_dorb("prepare", "table", "--train", path, "--out", f"{path}.out")
+    return f"{seconds:.0f} CPU seconds, {peak:.0f} MB"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
     parser.add_argument("--formats", nargs="+", choices=FORMATS, default=FORMATS)
     args = parser.parse_args()

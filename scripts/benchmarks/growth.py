@@ -1,6 +1,6 @@
 """How an update's time and memory grow with its sizes, and what the prior adds.
 
-    python scripts/benchmark_growth.py
+    python -m scripts.benchmarks.growth
 
 The model has the baseline's shape and random weights, and never stops before the length limit. That
 is the worst case, since no two rollouts agree. It needs Linux, and no data.
@@ -22,30 +22,33 @@ from fairseq.models.transformer import TransformerModel
 from fairseq.tasks.translation import TranslationConfig, TranslationTask
 
 import dorb_fairseq
+from scripts.benchmarks.baseline import SHAPE
+from scripts.benchmarks.common import Batch, forbid_ending
 
 USUAL = {"length": 16, "rollouts": 4, "batch": 32, "vocabulary": 4000}
-SHAPE = {"layers": 2, "embed_dim": 192, "ffn_embed_dim": 512, "attention_heads": 4}
 
 
-def build(length: int, batch: int, vocabulary: int) -> tuple[Any, Any, dict[str, Any]]:
+def build(vocabulary: int) -> tuple[Any, Any]:
     dictionary = Dictionary()
     for number in range(vocabulary - len(dictionary)):
         dictionary.add_symbol(f"▁w{number}")
     task = TranslationTask(TranslationConfig(target_lang="en"), dictionary, dictionary)
-    task.max_output_length = length
-    sizes = {f"{side}_{name}": x for side in ("encoder", "decoder") for name, x in SHAPE.items()}
     model = TransformerModel.build_model(
-        Namespace(**sizes, share_all_embeddings=True, dropout=0), task
+        Namespace(**SHAPE, share_all_embeddings=True, dropout=0), task
     )
-    bias = torch.zeros(vocabulary).index_fill(0, torch.tensor(dictionary.eos()), -1e4)
-    model.decoder.output_projection.bias = torch.nn.Parameter(bias)
+    forbid_ending(task, model)
     model.decoder.layers[-1].final_layer_norm.weight.data /= 10  # or it would repeat one token
+    return task, model
 
-    sides = torch.randint(dictionary.nspecial, vocabulary, (2, batch, length + 1))
+
+def random_batch(task: Any, length: int, batch: int) -> Batch:
+    """Also sets the task's limit on outputs to `length`."""
+    task.max_output_length, dictionary = length, task.target_dictionary
+    sides = torch.randint(dictionary.nspecial, len(dictionary), (2, batch, length + 1))
     sides[..., -1] = dictionary.eos()
     lengths = [length + 1] * batch
     pairs = LanguagePairDataset(sides[0], lengths, dictionary, sides[1], lengths, dictionary)
-    return task, model, pairs.collater([pairs[index] for index in range(batch)])
+    return pairs.collater([pairs[index] for index in range(batch)])
 
 
 def megabytes(field: str) -> float:
@@ -56,19 +59,19 @@ def measure(flags: dict[str, Any], length: int, batch: int, vocabulary: int) -> 
     """One update with Adam's step, in a process that has made a tiny one first."""
     dorb_fairseq.register()
     torch.manual_seed(1)
-    for sizes in ((2, 2, 300), (length, batch, vocabulary)):
+    for words, sizes in ((300, (2, 2)), (vocabulary, (length, batch))):
         idle = megabytes("VmRSS")
-        task, model, sample = build(*sizes)
+        task, model = build(words)
         criterion = task.build_criterion(Namespace(**flags))
         optimizer = torch.optim.Adam(model.parameters(), lr=0)
-        sum(weight.sum() for weight in model.parameters()).backward()
-        optimizer.step()  # so that Adam's state is there, as in every update but the first
-        optimizer.zero_grad()
-        criterion.update.freeze_start(model)
-        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-        start = time.perf_counter()
-        criterion(model, sample)[0].backward()
-        optimizer.step()
+        # A first update makes Adam's state and the prior, which all later ones find ready.
+        for sample_sizes in ((2, 1), sizes):
+            sample = random_batch(task, *sample_sizes)
+            optimizer.zero_grad()
+            Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+            start = time.perf_counter()
+            criterion(model, sample)[0].backward()
+            optimizer.step()
     seconds, peak = time.perf_counter() - start, megabytes("VmHWM")
     return {
         "seconds": round(seconds, 2),

@@ -1,34 +1,30 @@
 """Times our rewards beside the libraries', from tokens to numbers, on real rollout batches.
 
-    python scripts/benchmark_rewards.py BASELINE
+    python -m scripts.benchmarks.rewards [--data DATA --checkpoint CHECKPOINT]
 
 A batch is all that one rollout update scores, in the calls that the update makes. Each side sees
 each batch once, after warming up on other sentences, and both are given the references as text.
 The library then starts afresh on the distinct outputs alone, against our time for all of them.
 """
 
-import argparse
 import statistics
 import time
-from argparse import Namespace
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
-from unittest import mock
 
 import torch
-from benchmark import spread_batches
-from fairseq import checkpoint_utils, utils
-from reward_libraries import CONTESTS, Library
+from fairseq import utils
 from tabulate import tabulate
 
-import dorb_fairseq
 from dorb_fairseq.criterions.config import ScstConfig
 from dorb_fairseq.criterions.scorer import Scorer
 from dorb_fairseq.criterions.stopwatch import Stopwatch
 from dorb_fairseq.decoding.policy import Outputs
 from dorb_fairseq.example import Example
 from dorb_fairseq.rewards import Reward, load_reward
+from scripts.benchmarks import common
+from scripts.benchmarks.plain import piece_style
+from scripts.benchmarks.reward_libraries import CONTESTS, Library
 
 TOLERANCE = 1e-6  # ours are float32, and CIDEr-D goes up to 10
 
@@ -42,10 +38,11 @@ class Rollouts(NamedTuple):
     distinct: list[Row]
 
 
-def draw_rollouts(criterion: Any, model: Any, batch: dict[str, Any]) -> Rollouts:
-    with mock.patch.object(Scorer, "__call__", autospec=True, side_effect=Scorer.__call__) as spy:
-        criterion(model, batch)
-    calls = [call.args[1] for call in spy.call_args_list]
+@torch.no_grad()
+def draw_outputs(criterion: Any, model: Any, batch: common.Batch, count: int) -> Rollouts:
+    policy = criterion.sampler.policy(model.eval(), batch)
+    samples = policy.sample(1)
+    calls = [samples, *common.draw_rollouts(policy, samples, count)]
     # We read the symbols that pad the dictionary's size as <unk>. fairseq would print their names.
     dictionary = criterion.codec.dictionary
     read_as = torch.tensor(
@@ -54,24 +51,25 @@ def draw_rollouts(criterion: Any, model: Any, batch: dict[str, Any]) -> Rollouts
     rows = [
         (row, read_as[utils.strip_pad(tokens, dictionary.pad())])
         for outputs in calls
-        for row, tokens in zip(outputs.inputs.tolist(), outputs.tokens, strict=True)
+        for row, tokens in zip(outputs.inputs.tolist(), outputs.tokens.cpu(), strict=True)
     ]
     distinct = {(row, *tokens.tolist()): (row, tokens) for row, tokens in rows}
     return Rollouts(criterion.codec.examples(batch), calls, rows, list(distinct.values()))
 
 
-def time_ours(reader: Any, reward: Reward, batch: Rollouts) -> tuple[float, torch.Tensor]:
+def time_ours(codec: Any, reward: Reward, batch: Rollouts) -> tuple[float, torch.Tensor]:
     start = time.perf_counter()
-    score = Scorer(reader, batch.examples, {reward: 1.0}, ScstConfig(), Stopwatch())
+    score = Scorer(codec, batch.examples, {reward: 1.0}, ScstConfig(), Stopwatch())
     scores = torch.cat([score(outputs) for outputs in batch.calls])
-    return time.perf_counter() - start, scores
+    return time.perf_counter() - start, scores.cpu()
 
 
 def time_library(
     library: Library, dictionary: Any, examples: Sequence[Example], rows: list[Row]
 ) -> tuple[float, torch.Tensor]:
+    style = piece_style(dictionary)
     start = time.perf_counter()
-    texts = [dictionary.string(tokens, "sentencepiece") for _, tokens in rows]
+    texts = [dictionary.string(tokens, style) for _, tokens in rows]
     seconds = time.perf_counter() - start
     pairs = [library.prepare(t, examples[row]) for t, (row, _) in zip(texts, rows, strict=True)]
     start = time.perf_counter()
@@ -79,7 +77,7 @@ def time_library(
     return seconds + time.perf_counter() - start, torch.tensor(scores, dtype=torch.float64)
 
 
-def compare(name: str, reader: Any, training: list[Any], batches: list[Rollouts]) -> dict[str, Any]:
+def compare(name: str, codec: Any, training: list[Any], batches: list[Rollouts]) -> dict[str, Any]:
     """The first batch warms up. Speed-ups are medians over the others."""
     spec, lang, make_library = CONTESTS[name]
     reward = load_reward(spec, lang)
@@ -87,9 +85,9 @@ def compare(name: str, reader: Any, training: list[Any], batches: list[Rollouts]
     library, afresh = make_library(training), make_library(training)
     seconds, gap = [], 0.0
     for batch in batches:
-        ours, scores = time_ours(reader, reward, batch)
-        theirs, expected = time_library(library, reader.dictionary, batch.examples, batch.rows)
-        on_distinct, _ = time_library(afresh, reader.dictionary, batch.examples, batch.distinct)
+        ours, scores = time_ours(codec, reward, batch)
+        theirs, expected = time_library(library, codec.dictionary, batch.examples, batch.rows)
+        on_distinct, _ = time_library(afresh, codec.dictionary, batch.examples, batch.distinct)
         torch.testing.assert_close(scores.double(), expected, rtol=0, atol=TOLERANCE)
         gap = max(gap, float((scores - expected).abs().max()))
         seconds.append((ours, theirs, on_distinct))
@@ -106,31 +104,19 @@ def compare(name: str, reader: Any, training: list[Any], batches: list[Rollouts]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("baseline", type=Path, help="see docs/performance.md")
-    parser.add_argument("--batch", type=int, default=32, help="sentences an update")
+    parser = common.make_parser(__doc__, batch=32)
     parser.add_argument("--batches", type=int, default=7)
     parser.add_argument("--rollouts", type=int, default=4)
     parser.add_argument("--rewards", nargs="+", choices=CONTESTS, default=list(CONTESTS))
-    args = parser.parse_args()
-    folder = args.baseline / "multi30k"
-    if not (folder / "checkpoint.pt").is_file():
-        parser.error(f"{args.baseline} holds no multi30k/checkpoint.pt")
+    args = common.parse(parser)
+    task, model = common.load(args)
 
-    dorb_fairseq.register()
-    torch.manual_seed(1)
-    (model,), _, task = checkpoint_utils.load_model_ensemble_and_task(
-        [str(folder / "checkpoint.pt")], {"data": str(folder / "data-bin"), "dropout": 0.0}
-    )
     # The length reward shares no cache with those that are timed.
-    flags = Namespace(criterion="apdc", rewards="length", prior="none", rollouts=args.rollouts)
-    criterion = task.build_criterion(flags)
+    criterion = common.build_criterion(task, "scst", rewards="length")
     training = [example.references for example in criterion.codec.references("train")]
-    task.load_dataset("valid")
-    task.load_dataset("train")
-    inputs = spread_batches(task.dataset("train"), args.batch, 1)
-    inputs += spread_batches(task.dataset("valid"), args.batch, args.batches)
-    batches = [draw_rollouts(criterion, model.train(), batch) for batch in inputs]
+    inputs = common.spread_batches(task, args.batch, count=1, split="train")
+    inputs += common.spread_batches(task, args.batch, args.batches)
+    batches = [draw_outputs(criterion, model, batch, args.rollouts) for batch in inputs]
 
     outputs = sum(len(batch.rows) for batch in batches[1:])
     repeats = 1 - sum(len(batch.distinct) for batch in batches[1:]) / outputs

@@ -1,0 +1,1 @@
+"""Speed and memory benchmarks. docs/performance.md has their commands and results."""
