@@ -11,7 +11,7 @@ __all__ = ["DorbError", "register"]
 
 def register() -> None:
     """Adds the criteria, models and tasks to fairseq's registries. Safe to repeat."""
-    for package in ("criterions", "models", "tasks"):
+    for package in ("criterions", "launch", "models", "tasks"):
         importlib.import_module(f"{__name__}.{package}")
 
 

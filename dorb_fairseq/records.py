@@ -1,11 +1,14 @@
-"""Reads what training leaves in its save folder, which it may still be writing to."""
+"""The schema of `bandit.jsonl` and `progress.json`, for training to write and the report to read.
+
+Training may still be writing to a file that is read.
+"""
 
 import codecs
 import json
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from msgspec import Meta, Struct, ValidationError, convert
+from msgspec import Meta, Struct, ValidationError, convert, to_builtins
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import open_bytes
@@ -20,18 +23,21 @@ _Updates = Annotated[int, Meta(ge=0, le=2**53)]
 _Probabilities = Annotated[dict[str, Annotated[float, Meta(ge=0, le=1.001)]], Meta(min_length=1)]
 
 
-class RoundRecord(Struct, frozen=True):
+class RoundRecord(Struct, frozen=True, omit_defaults=True):
+    """A line of the log."""
+
     update: _Updates
     arm: str | None
     probabilities: _Probabilities
     scores: dict[str, float]
     scaled: dict[str, float]
     start_scores: dict[str, float] = {}
-    length: float | None = None
-    start_length: float | None = None
-    # `Run` looks at these two before it uses them, and draws the rest of the log without them.
+    # The `hm` schedule's. Untyped, so that the report can draw the rest of a log with odd ones.
     child: Any = None
     children: Any = None
+    details: Any = None  # those of a user's schedule
+    length: float | None = None
+    start_length: float | None = None
 
 
 class OutputRecord(Struct, frozen=True):
@@ -67,6 +73,11 @@ class Progress(Struct, frozen=True):
 
 class _Versioned(Struct):
     format_version: int = FORMAT_VERSION
+
+
+def to_json(record: RoundRecord | Progress, indent: int | None = None) -> str:
+    fields = {"format_version": FORMAT_VERSION, **to_builtins(record, enc_hook=str)}
+    return json.dumps(fields, indent=indent)  # msgspec's own encoder would turn NaN into null
 
 
 def read_rounds(path: Path) -> list[RoundRecord]:

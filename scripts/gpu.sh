@@ -100,7 +100,7 @@ run() {
     export CUDA_VISIBLE_DEVICES=${devices%%,*} # or fairseq would take them all
     "$python" -c 'import torch; torch.cuda.is_available() or print("No GPU: this measures the CPU.")'
     if [[ $only != benchmarks ]]; then
-        "$python" -m pytest -q tests/criterions/test_accelerators.py tests/decoding -k gpu
+        "$python" -m pytest -q tests/training/test_accelerators.py tests/decoding -k gpu
     fi
     [[ $only == tests ]] || benchmark
 }

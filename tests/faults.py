@@ -15,13 +15,12 @@ from fairseq.file_io import PathManager
 from fairseq.tasks import FairseqTask
 from fairseq.trainer import Trainer
 
-from dorb_fairseq.criterions.progress import Progress
-from dorb_fairseq.criterions.run import Run
-from dorb_fairseq.criterions.run_log import RunLog
-from dorb_fairseq.criterions.validation import ValidationSubset
 from dorb_fairseq.patching import around
 from dorb_fairseq.rewards.base import Reward
 from dorb_fairseq.rewards.function import FunctionReward
+from dorb_fairseq.training.run import Run
+from dorb_fairseq.training.run_files import ProgressFile, RunLog
+from dorb_fairseq.training.validation import ValidationSubset
 
 STAGES = {
     "load": (checkpoint_utils, "load_checkpoint"),
@@ -31,7 +30,7 @@ STAGES = {
     "checkpoint": (checkpoint_utils, "torch_persistent_save"),
     "copy": (PathManager, "copy"),
     "log": (RunLog, "append"),
-    "progress": (Progress, "write"),
+    "progress": (ProgressFile, "write"),
 }
 
 

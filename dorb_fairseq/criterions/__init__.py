@@ -1,15 +1,3 @@
-"""fairseq glue: the criteria's flags, their shared update, and the life of a run."""
+"""The criteria as fairseq sees them: their flags and defaults, and the values that they log."""
 
-# Importing them registers them with fairseq.
-from dorb_fairseq.criterions import (  # noqa: F401
-    checkpoints,
-    criterion,
-    exits,
-    hooks,
-    loading,
-    lockstep,
-    patience,
-    training_loop,
-    unsupported,
-    vocabularies,
-)
+from dorb_fairseq.criterions import criterion  # noqa: F401 (importing it registers them)

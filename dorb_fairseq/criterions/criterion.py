@@ -1,30 +1,40 @@
-"""The criteria as fairseq sees them."""
+"""Joins fairseq's criterion interface to `training/`."""
 
 import argparse
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from fairseq import utils
 from fairseq.criterions import FairseqCriterion, register_criterion
-from fairseq.models.nat import FairseqNATModel
 from fairseq.tasks.multilingual_translation import MultilingualTranslationTask
 from omegaconf import OmegaConf
 from torch import Tensor
 
-from dorb_fairseq.criterions import alarm, config, meters, settings
-from dorb_fairseq.criterions.config import ScstConfig, check
-from dorb_fairseq.criterions.references import Sums, read_references
-from dorb_fairseq.criterions.reward_set import RewardSet
-from dorb_fairseq.criterions.run import Run
-from dorb_fairseq.criterions.update import Update
+from dorb_fairseq.criterions import config, meters, settings
+from dorb_fairseq.decoding.adapter import ModelAdapter, PretrainedModel
+from dorb_fairseq.decoding.codec import Batch
 from dorb_fairseq.decoding.policy import Sampler
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.rewards.spec import split_list
 from dorb_fairseq.schedules import Settings
 from dorb_fairseq.schedules.curriculum import Curriculum, load_schedule
-from dorb_fairseq.tasks.codec import Batch, build_codec
+from dorb_fairseq.tasks.codec import build_codec
+from dorb_fairseq.training import processes
+from dorb_fairseq.training.config import check
+from dorb_fairseq.training.cross_entropy import CrossEntropy, Sums
+from dorb_fairseq.training.reward_set import RewardSet
+from dorb_fairseq.training.run import Run
+from dorb_fairseq.training.update import Update
+from dorb_fairseq.training.validation import Validation, decode_and_score
 
 logger = logging.getLogger(__name__)
+
+_DASHBOARDS = ("tensorboard_logdir", "wandb_project", "aim_repo", "azureml_logging")
 
 
 class PolicyGradientCriterion(FairseqCriterion):
@@ -32,65 +42,89 @@ class PolicyGradientCriterion(FairseqCriterion):
 
     adds_decoder_penalty = True  # so that our tasks do not add it again
 
-    def __init__(self, cfg: ScstConfig, task: Any) -> None:
+    def __init__(self, cfg: config.ScstConfig, task: Any) -> None:
         super().__init__(task)
         if isinstance(task, MultilingualTranslationTask):
             raise DorbError(
                 "this task has a model for each pair of languages, and RL trains one model: "
                 "use --task translation_multi_simple_epoch"
             )
-        if not getattr(task, "has_references", True):
+        bpe, tokenizer = _other_flag(cfg, "bpe"), _other_flag(cfg, "tokenizer")
+        self.codec = codec = build_codec(task, bpe, tokenizer, cfg.reward_lang)
+        if not codec.has_references:
             settings.do_without_references(cfg)
         check(cfg)
-        self.cfg = cfg
-        bpe, tokenizer = _other_flag(cfg, "bpe"), _other_flag(cfg, "tokenizer")
-        self.codec = build_codec(task, bpe, tokenizer, cfg.reward_lang)
-        self.sampler = Sampler(
-            self.codec, cfg.sample_max_len_a, cfg.sample_max_len_b, cfg.sampler == "auto"
-        )
-        self.rewards = RewardSet(
-            cfg, self.sampler, _other_flag(cfg, "dataset.train_subset", "train")
-        )
+        self.cfg, is_tuned = cfg, cfg.sampler == "auto"
+        self.sampler = Sampler(codec, cfg.sample_max_len_a, cfg.sample_max_len_b, is_tuned)
+        self.rewards = RewardSet(cfg, codec, _other_flag(cfg, "dataset.train_subset", "train"))
         seed = _other_flag(cfg, "common.seed", 1)
         schedule = load_schedule(cfg.reward_schedule, _schedule_settings(cfg, self.rewards, seed))
         self.curriculum = Curriculum(schedule)
-        self.update = Update(cfg, self.sampler)
-        self.run: Run | None = None
-        self.last_sums: Sums = {}  # whose form a process repeats when it has skipped its batches
+        self._cross_entropy = CrossEntropy(
+            self.padding_idx, cfg.label_smoothing, cfg.ignore_prefix_size, cfg.report_accuracy
+        )
+        self.update = Update(cfg, self.sampler, self.rewards.by_name, self._cross_entropy)
+        self.run: Run | None = None  # None where the criterion is used without `fairseq-train`
+        self.last_sums: Sums = {}  # of the latest training batch
+        self._has_dashboard = any(_other_flag(cfg, f"common.{name}") for name in _DASHBOARDS)
 
     @classmethod
     def add_args(cls, parser: argparse.ArgumentParser) -> None:
         super().add_args(parser)
         settings.note_given_flags(parser)
 
-    def start(self, trainer: Any, saved: dict[str, Any] | None, is_loaded: bool) -> Run:
-        """Called once any checkpoint's weights are loaded, with the state of a run that resumes."""
-        _check_model(trainer.get_model())
-        if not is_loaded and not getattr(trainer.get_model(), "is_pretrained", False):
-            logger.warning(
-                "no checkpoint was loaded, and RL learns little from random weights: "
-                "pass --finetune-from-model"
-            )
-        self.run = Run(trainer, saved)
-        return self.run
-
     def forward(self, model: Any, sample: Batch, reduce: bool = True) -> tuple[Tensor, int, Sums]:
         if self.training and torch.is_grad_enabled():
             updates = self.run.updates if self.run else 0
             weights = self.curriculum.weights(updates)
-            rewards = {self.rewards.by_name[name]: weight for name, weight in weights.items()}
             generator = self.run.next_generator() if self.run else _generator_from_torch()
-            with alarm.on_error(DorbError):  # before the trainer waits for the others, to save
-                loss, sums = self.update(model, sample, rewards, generator, updates)
+            # Now, since on an error the trainer may wait for the other processes in order to save.
+            with processes.stopping_all_on_error(DorbError):
+                loss, sums = self.update(model, sample, weights, generator, updates)
         else:
-            reading = read_references(self.cfg, model, sample, self.padding_idx)
-            loss, sums = reading.losses.sum(), reading.sums | self.rewards.measure(model, sample)
+            references = self._cross_entropy(ModelAdapter(model), sample, is_trained=True)
+            loss, examples = references.losses.sum(), self.codec.examples(sample)
+            found = decode_and_score(model, self.sampler, self.rewards, sample, examples)
+            sums = references.sums | meters.validation_sums(self.rewards, found)
 
         # From the references alone: dividing by a sampled length would bias the gradient.
         sentences, tokens = len(sample["target"]), sample["ntokens"]
         size = sentences if self.cfg.sentence_avg is True else tokens
         sums |= {"loss": loss.detach(), "ntokens": tokens, "nsentences": sentences}
         return loss, size, sums | {"sample_size": size}
+
+    def start(self, trainer: Any, saved: dict[str, Any] | None, is_loaded: bool) -> Run:
+        """Called once any checkpoint's weights are loaded, with the state of a run that resumes."""
+        model = ModelAdapter(trainer.get_model()).module  # which refuses other kinds of model
+        if not (is_loaded or isinstance(model, PretrainedModel)):
+            logger.warning(
+                "no checkpoint was loaded, and RL learns little from random weights: "
+                "pass --finetune-from-model"
+            )
+        self.run = Run(
+            self.update,
+            self.curriculum,
+            self._validation(trainer),
+            folder=Path(trainer.cfg.checkpoint.save_dir),
+            train_split=trainer.cfg.dataset.train_subset,
+            updates=trainer.get_num_updates(),
+            settings=settings.for_report(trainer.cfg, self.cfg, trainer.data_parallel_world_size),
+            saved=saved,
+        )
+        return self.run
+
+    @contextmanager
+    def attempting_update(self) -> Iterator[None]:
+        self.update.estimator.begin_update()
+        with self.update.stopwatch("gradient"):
+            yield
+
+    def advance_to(self, updates: int) -> None:
+        """Told after each attempt. One that overflowed or ran out of memory made no update."""
+        if self.run and updates != self.run.updates:
+            self.run.advance_to(updates)
+            if self._has_dashboard and self.run.latest_round:
+                meters.log_round(*self.run.latest_round, self.run.stopwatch)
 
     @classmethod
     def reduce_metrics(cls, logging_outputs: list[Sums]) -> None:
@@ -99,6 +133,21 @@ class PolicyGradientCriterion(FairseqCriterion):
     @staticmethod
     def logging_outputs_can_be_summed() -> bool:
         return True
+
+    def _validation(self, trainer: Any) -> Validation:
+        """On the first validation set."""
+        task, flags, model = self.task, trainer.cfg.dataset, trainer.get_model()
+        split = "valid" if flags.combine_valid_subsets else flags.valid_subset.split(",")[0]
+        dataset = task.dataset(split)
+        limits = utils.resolve_max_positions(task.max_positions(), model.max_positions())
+        indices = task.filter_indices_by_size(
+            np.arange(len(dataset)), dataset, limits, flags.skip_invalid_size_inputs_valid_test
+        ).tolist()
+
+        def prepare(batch: Batch) -> Batch:
+            return trainer._prepare_sample(batch)[0]
+
+        return Validation(model, self.sampler, self.rewards, split, dataset, indices, prepare)
 
 
 @register_criterion("scst", dataclass=config.ScstConfig)
@@ -147,13 +196,7 @@ def _other_flag(cfg: Any, path: str, default: Any = None) -> Any:
     return default if found is None else found
 
 
-def _check_model(model: Any) -> None:
-    has_both_halves = hasattr(model, "encoder") and hasattr(model, "decoder")
-    if not has_both_halves or isinstance(model, FairseqNATModel):
-        raise DorbError(f"{type(model).__name__} is not an autoregressive encoder-decoder model")
-
-
-def _schedule_settings(cfg: ScstConfig, rewards: RewardSet, seed: int) -> Settings:
+def _schedule_settings(cfg: config.ScstConfig, rewards: RewardSet, seed: int) -> Settings:
     return Settings(
         arms=rewards.arms,
         metrics=rewards.metrics,

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 from fairseq import metrics, utils
 
-from dorb_fairseq.criterions.reward_set import RewardSet
+from dorb_fairseq.records import RoundRecord
+from dorb_fairseq.training.reward_set import RewardSet
+from dorb_fairseq.training.stopwatch import Stopwatch
 
 # Each logged mean, and the count it is taken over. Losses are in bits, as fairseq's own.
 _LOSSES = {
@@ -39,6 +41,15 @@ def log_means(outputs: Sequence[dict[str, Any]]) -> None:
             metrics.log_scalar(name, sums[name] / sums[count], sums[count], round=4)
 
 
+def validation_sums(rewards: RewardSet, found: Sequence[np.ndarray]) -> dict[str, float]:
+    """The results of `decode_and_score` as single numbers, which fairseq can add up."""
+    (tokens, cut), *totals = (rows.sum(0).tolist() for rows in found)
+    sums = {"_outputs": len(found[0]), "_output_tokens": tokens, "_outputs_cut": cut}
+    for name, own in zip(rewards.by_name, totals, strict=True):
+        sums |= {f"_statistic/{name}/{index}": total for index, total in enumerate(own)}
+    return {key: float(value) for key, value in sums.items()}
+
+
 def log_validation_scores(outputs: Sequence[dict[str, Any]], rewards: RewardSet) -> None:
     """Corpus scores are not means of batch scores, so statistics are summed and scored last."""
     sums = _add_up(outputs)
@@ -46,12 +57,13 @@ def log_validation_scores(outputs: Sequence[dict[str, Any]], rewards: RewardSet)
         return
     metrics.log_scalar("output_len", sums["_output_tokens"] / count, count, round=2)
     metrics.log_scalar("unfinished", sums["_outputs_cut"] / count, count, round=4)
-    keys = [key for key in sums if key.startswith("_statistic/")]
-    for key in keys:
-        metrics.log_scalar_sum(key, sums[key])
+    for key, total in sums.items():
+        if key.startswith("_statistic/"):
+            metrics.log_scalar_sum(key, total)
 
     def totals(name: str, meters: Any) -> np.ndarray:
-        return rewards.totals(name, {key: meters[key].sum for key in keys})
+        indices = range(rewards.by_name[name].num_statistics)
+        return np.array([float(meters[f"_statistic/{name}/{index}"].sum) for index in indices])
 
     def printed(name: str, meters: Any) -> float:
         return round(float(rewards.by_name[name].reported_scores(totals(name, meters)[None])[0]), 4)
@@ -65,18 +77,18 @@ def log_validation_scores(outputs: Sequence[dict[str, Any]], rewards: RewardSet)
     metrics.log_derived("reward_mean", mean)
 
 
-def log_round(line: Mapping[str, Any], seconds: Mapping[str, float], share: float) -> None:
+def log_round(line: RoundRecord, scores: Mapping[str, float], stopwatch: Stopwatch) -> None:
     """Puts the latest round among the training values, which dashboards receive."""
-    arms = list(line["probabilities"])
-    series = {"round_output_len": line["length"], "validation_share": share}
+    children = line.children or {}
+    series = {"round_output_len": line.length, "validation_share": stopwatch.share("validation")}
     for prefix, values in (
-        ("round", line["scores"]),
-        ("scaled", line["scaled"]),
-        ("probability", line["probabilities"]),
-        ("arm", {arm: float(line["arm"] in (arm, None)) for arm in arms}),
-        ("child", {child: float(child == line["child"]) for child in line.get("children", ())}),
-        *((f"child_{child}_probability", p) for child, p in line.get("children", {}).items()),
-        ("seconds", seconds),
+        ("round", scores),
+        ("scaled", line.scaled),
+        ("probability", line.probabilities),
+        ("arm", {arm: float(line.arm in (arm, None)) for arm in line.probabilities}),
+        ("child", {child: float(child == line.child) for child in children}),
+        *((f"child_{child}_probability", p) for child, p in children.items()),
+        ("seconds", stopwatch.seconds),
     ):
         series |= {f"{prefix}_{name}": value for name, value in values.items()}
     for name, value in series.items():

@@ -27,13 +27,13 @@ MAXIMIZE = "checkpoint.maximize_best_checkpoint_metric"
 _BEAM_FLAGS = [entry.name for entry in fields(Beam)]
 
 # With the validation inputs, these say what a best score means.
-BASIS = (
+MEASURE = (
     METRIC, MAXIMIZE, "criterion.best_valid_size", "model.coverage_weight",
     *(f"criterion.{name}" for name in _BEAM_FLAGS),
 )  # fmt: skip
 # A run that resumes may be given other values of these, to fit another machine or to go on longer.
 _MAY_CHANGE = (
-    *BASIS, "dataset.valid_subset", "task.data", "model.hf_model",
+    *MEASURE, "dataset.valid_subset", "task.data", "model.hf_model",
     "dataset.batch_size", "dataset.max_tokens", "optimization.update_freq",
     "task.max_output_length", "criterion.sample_max_len_a", "criterion.sample_max_len_b",
     "criterion.rollout_max_tokens", "criterion.sampler", "criterion.report_accuracy",
@@ -47,7 +47,7 @@ _NEEDS_REFERENCES = {"mle_weight": 0.0, "prior": "none", "transport_weight": 0.0
 
 
 def note_given_flags(parser: argparse.ArgumentParser) -> None:
-    """Has the parser fill in `given_flags`, since a value alone does not tell who chose it."""
+    """Has the parser fill in `given_flags`, to tell a flag that was typed from a default."""
     parse = parser.parse_known_args
 
     def parse_and_note(args: Any = None, namespace: Any = None) -> Any:
@@ -76,11 +76,6 @@ def read(cfg: Any) -> Settings:
     return found
 
 
-def is_ours(cfg: Any) -> bool:
-    config = REGISTRIES["criterion"]["dataclass_registry"].get(cfg.criterion._name)
-    return hasattr(config, "given_flags")
-
-
 def settle(cfg: Any, saved: Settings | None) -> None:
     """Completes `cfg` under one of our criteria. `saved` are those of the run that it resumes."""
     if saved:
@@ -100,14 +95,32 @@ def changed(cfg: Any, saved: Settings) -> Settings:
     return {path: x for path, x in saved.items() if path in _MAY_CHANGE and x != now.get(path, x)}
 
 
-def has_other_basis(cfg: Any, earlier: Settings) -> bool:
+def has_other_measure(cfg: Any, earlier: Settings) -> bool:
     """Whether the best score that fairseq has saved means something else now. See `changed`."""
     subsets = (
         cfg.dataset.valid_subset,
         earlier.get("dataset.valid_subset", cfg.dataset.valid_subset),
     )
     firsts = {names.split(",")[0] for names in subsets}  # which alone chooses the best
-    return len(firsts) > 1 or any(path in earlier for path in BASIS)
+    return len(firsts) > 1 or any(path in earlier for path in MEASURE)
+
+
+def for_report(cfg: Any, own: Any, processes: int) -> dict[str, Any]:
+    """The settings that `progress.json` shows. `own` is the criterion's config."""
+    rates = list(cfg.optimization.lr)
+    flags = OmegaConf.to_container(own, resolve=True, enum_to_str=True)
+    return {
+        "criterion": own._name,
+        "start": getattr(cfg.model, "hf_model", None),
+        "lr": rates[0] if len(rates) == 1 else rates,
+        "lr_scheduler": cfg.lr_scheduler._name,
+        "seed": cfg.common.seed,
+        "batch_size": cfg.dataset.batch_size,
+        "max_tokens": cfg.dataset.max_tokens,
+        "update_freq": list(cfg.optimization.update_freq),
+        "processes": processes,
+        **{name: x for name, x in flags.items() if name not in ("_name", "given_flags")},
+    }
 
 
 def do_without_references(criterion: Any) -> None:
@@ -176,7 +189,7 @@ def _shown(value: Any) -> str:
 
 
 def _meaning(value: Any) -> list[str]:
-    """Less what may differ: a user's file may have moved, and a reward run on other hardware."""
+    """A value without the parts that may change: folders of files, and a reward's hardware."""
     items = split_list(_RUNNING_OPTIONS.sub("", _shown(value)).strip("()[]"))
     return [re.sub(r"^[^:]*[/\\]", "", item) for item in items]
 

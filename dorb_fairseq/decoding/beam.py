@@ -72,7 +72,7 @@ def search(stepper: Stepper, rules: OutputRules, flags: Beam, unk: int, free_ste
         parents, tokens = (x.gather(1, columns)[going].flatten() for x in (parents, tokens))
         prefixes = torch.column_stack([prefixes[parents], tokens])
 
-    stepper.restart()  # frees its cache
+    stepper.restart()  # frees its KV cache
     best[:, 0].masked_fill_(best_scores.isinf(), rules.stop)  # a diverged model's output is empty
     return best[:, : int((best != rules.pad).sum(1).max())]
 

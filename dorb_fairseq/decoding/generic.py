@@ -41,8 +41,8 @@ class GenericStepper:
         if len(parents) != count:
             reorder(self._state, parents)
         elif not parents.equal(unchanged):
-            # fairseq's attention keeps its source keys when the row count stays the same, which
-            # is right for beams only. So go by way of one row more.
+            # fairseq skips reordering the source's KV cache when the row count is unchanged, which
+            # is right only within beams. Adding a row and then dropping it forces the reordering.
             reorder(self._state, torch.cat([parents, parents[:1]]))
             reorder(self._state, unchanged)
 

@@ -1,5 +1,6 @@
 """A model's distribution over outputs for one batch."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -8,19 +9,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from dorb_fairseq.decoding.adapter import ModelAdapter
 from dorb_fairseq.decoding.beam import Beam, search
-from dorb_fairseq.decoding.budget import RolloutBudget, is_out_of_memory
 from dorb_fairseq.decoding.codec import Batch, TextCodec
 from dorb_fairseq.decoding.kernels import GREEDY
-from dorb_fairseq.decoding.modes import recomputes_activations
-from dorb_fairseq.decoding.paths import layout_maker, other_stepper
 from dorb_fairseq.decoding.rules import OutputRules
-from dorb_fairseq.decoding.scoring import as_forward_pass, next_token_scores
 from dorb_fairseq.decoding.transformer.packed import packed_scores
 from dorb_fairseq.decoding.transformer.stepper import TransformerStepper
 from dorb_fairseq.decoding.tree import Stepper, decode
 
-_GPU_STRETCH = 8  # tokens between two waits of the host
+logger = logging.getLogger(__name__)
+
+_GPU_SYNC_INTERVAL = 8  # decoding steps between two host syncs
 
 
 class Outputs(NamedTuple):
@@ -28,12 +28,33 @@ class Outputs(NamedTuple):
     tokens: Tensor  # [P, T], ending in the stop token, then padding
 
 
+@dataclass
+class RolloutBudget:
+    """How many tokens of rollouts may be in memory at once."""
+
+    tokens: int
+
+    def chunk_size(self, rollouts: int, length: int) -> int:
+        """The size of even chunks that fit, were every rollout to reach `length`."""
+        chunks = -(-rollouts // max(1, self.tokens // length))
+        return -(-rollouts // chunks)
+
+    def halve(self, failed_tokens: int) -> None:
+        self.tokens = failed_tokens // 2
+        logger.warning(
+            "rollouts ran out of memory; going on with --rollout-max-tokens %d", self.tokens
+        )
+
+
 class Policy:
-    """Encodes a batch once, then samples from it and scores. Use it under `without_dropout`."""
+    """Encodes a batch once, then samples from it and scores. Use it under `without_dropout`.
+
+    It caches the encoder's output and joined weights, so it refuses to run once weights change.
+    """
 
     def __init__(
         self,
-        model: Any,
+        model: ModelAdapter,
         net_input: Mapping[str, Any],
         rules: OutputRules,
         generator: torch.Generator | None = None,
@@ -41,34 +62,37 @@ class Policy:
         for_gradients: bool = False,
     ) -> None:
         """With `for_gradients`, `log_probs` reuses the encoder's pass where it can."""
-        self.rules = rules
-        self._model, self._net_input, self._generator = model, net_input, generator
-        self.batch_size = len(rules.start)
-        make_layout = layout_maker(model, rules.forced.size(1)) if tuned else None
-        is_packed = for_gradients and make_layout is not None and not recomputes_activations(model)
+        self.model, self.rules, self.batch_size = model, rules, len(rules.start)
+        self._net_input, self._generator = net_input, generator
+        self._options = tuned, for_gradients
+        make_layout = model.layout_maker(rules.forced.size(1)) if tuned else None
+        is_packed = for_gradients and make_layout is not None and not model.recomputes_activations
         with torch.set_grad_enabled(is_packed and torch.is_grad_enabled()):
-            encoded = model.encoder.forward_torchscript(net_input)
+            encoded = model.module.encoder.forward_torchscript(net_input)
             layout = make_layout(encoded) if make_layout else None
             self._stepper: Stepper = (
-                TransformerStepper(layout) if layout else other_stepper(model, encoded, tuned)
+                TransformerStepper(layout) if layout else model.stepper(encoded, tuned)
             )
         self._packed = layout if is_packed else None
+        self._weights = _WeightWatch(model.module)
+
+    def renewed(self) -> "Policy":
+        """The policy for the same batch under the model's present weights."""
+        return Policy(self.model, self._net_input, self.rules, self._generator, *self._options)
 
     @property
     def is_accelerated(self) -> bool:
-        """Whether the model runs beside the host, which should then seldom wait for it."""
+        """Whether the model is on a GPU, where host syncs are slow and the CPU is free."""
         return not self.rules.start.is_cpu
 
     def greedy(self) -> Outputs:
         return self.sample(0, with_greedy=True)
 
     def beam_search(self, flags: Beam) -> Outputs:
-        decoder = self._model.decoder
-        opening = getattr(decoder, "opening", ())  # tokens that such a decoder does not score
+        self._weights.check()
+        unk = self.model.decoder.dictionary.unk()
         with torch.inference_mode():
-            tokens = search(
-                self._stepper, self.rules, flags, decoder.dictionary.unk(), len(opening)
-            )
+            tokens = search(self._stepper, self.rules, flags, unk, len(self.model.opening))
         return Outputs(torch.arange(self.batch_size, device=tokens.device), tokens.clone())
 
     def sample(self, count: int, with_greedy: bool = False) -> Outputs:
@@ -79,7 +103,7 @@ class Policy:
         noise = self._noise(given) if count else torch.empty(given.shape, device=given.device)
         noise.view(-1, group, given.size(1))[:, count:] = GREEDY
         outputs = self._decode(inputs, given, noise)
-        self._stepper.restart()  # frees its cache
+        self._stepper.restart()  # frees its KV cache
         return outputs
 
     def first_of_each(self, outputs: Outputs, count: int) -> Outputs:
@@ -106,7 +130,7 @@ class Policy:
             try:
                 chunk = self._decode(inputs[:size], given[:size], noise[:size])
             except RuntimeError as error:
-                if size == 1 or not is_out_of_memory(error):
+                if size == 1 or not _is_out_of_memory(error):
                     raise
             if chunk is None:  # not in the handler, whose traceback holds on to the memory
                 self._stepper.restart()
@@ -118,17 +142,18 @@ class Policy:
 
     def log_probs(self, outputs: Outputs) -> Tensor:
         """The distributions [N, V] that the N chosen tokens were drawn from, with gradients."""
+        self._weights.check()
         real, chosen = self.is_real(outputs), self.is_chosen(outputs)
         start = self.rules.start[outputs.inputs, None]
         previous = torch.cat([start, outputs.tokens[:, :-1]], dim=1).where(real, self.rules.pad)
         if self._packed:
             score = partial(packed_scores, self._packed, outputs.inputs, previous, real, chosen)
-            scores = as_forward_pass(self._model, score)
+            scores = self.model.as_forward_pass(score)
         else:
             net_input = {name: self._rows(x, outputs.inputs) for name, x in self._net_input.items()}
             net_input["prev_output_tokens"] = previous
-            scores = next_token_scores(self._model, net_input, chosen)
-        # No loss reads a barred token, so autograd need not copy all scores to record this.
+            scores = self.model.scores(net_input, chosen)
+        # In place and unseen by autograd, which saves a copy: no loss reads a banned token.
         self.rules.ban(scores.detach(), is_first_step=chosen.nonzero()[:, 1] == 0)
         return scores.log_softmax(-1)
 
@@ -157,10 +182,11 @@ class Policy:
         return torch.rand(like.shape, generator=self._generator).to(like.device)
 
     def _decode(self, inputs: Tensor, given: Tensor, noise: Tensor) -> Outputs:
-        stretch = _GPU_STRETCH if self.is_accelerated else 1
+        self._weights.check()
+        sync_interval = _GPU_SYNC_INTERVAL if self.is_accelerated else 1
         with torch.inference_mode():
-            tokens = decode(self._stepper, self.rules, inputs, given, noise, stretch)
-        return Outputs(inputs, tokens.clone())  # which autograd may then keep
+            tokens = decode(self._stepper, self.rules, inputs, given, noise, sync_interval)
+        return Outputs(inputs, tokens.clone())  # autograd refuses inference tensors
 
 
 @dataclass
@@ -189,4 +215,29 @@ class Sampler:
             limits = self.codec.length_limits(batch, self.max_len_a, self.max_len_b)
         limits = limits.clamp(max=int(model.max_decoder_positions()) - 1)
         rules = self.codec.rules(batch, limits, given)
-        return Policy(model, batch["net_input"], rules, generator, self.tuned, for_gradients)
+        adapter = ModelAdapter(model)
+        return Policy(adapter, batch["net_input"], rules, generator, self.tuned, for_gradients)
+
+
+class _WeightWatch:
+    """Notices that a model's weights have been written to or replaced."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        self._weights = list(model.parameters())
+        self._versions = self._read_versions()
+        # fairseq's optimizers write through `.data`, which no version counts. So a few values of
+        # each weight are watched too, through views.
+        self._views = [x.data.flatten()[:: x.numel() // 5 + 1] for x in self._weights]
+        self._values = torch.cat(self._views)
+
+    def check(self) -> None:
+        is_same = torch.cat(self._views).allclose(self._values, rtol=0, atol=0, equal_nan=True)
+        if not is_same or self._read_versions() != self._versions:
+            raise RuntimeError("the model's weights have changed: use `policy.renewed()`")
+
+    def _read_versions(self) -> list[tuple[int, int]]:
+        return [(weight._version, weight.data_ptr()) for weight in self._weights]
+
+
+def _is_out_of_memory(error: RuntimeError) -> bool:
+    return "out of memory" in str(error) or "can't allocate memory" in str(error)

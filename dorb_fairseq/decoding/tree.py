@@ -37,7 +37,7 @@ def decode(
     inputs: Tensor,
     given: Tensor,
     noise: Tensor,
-    stretch: int = 1,
+    sync_interval: int = 1,
 ) -> Tensor:
     """Completes P walks and returns their tokens [P, *], each ending in `stop`, then padding.
 
@@ -45,15 +45,15 @@ def decode(
         inputs: [P], the batch row that each walk belongs to.
         given: [P, T], tokens to follow, with padding where the walk picks for itself.
         noise: [P, T], uniform numbers to sample with, or `GREEDY`.
-        stretch: steps between two looks at which walks have ended or parted. A look makes the host
-            wait for a GPU; in between, no shape depends on a value. Outputs do not depend on it.
+        sync_interval: how often to drop the walks that have ended, and regroup the rest by prefix.
+            That needs a host sync on a GPU. The outputs are the same for any interval.
     """
     outputs = torch.full_like(given, rules.pad)
     walks = torch.arange(len(inputs), device=inputs.device)  # those still going
     nodes, latest = inputs, rules.start[inputs]  # of each of them
     stepper.restart(given.numel())
-    for first in range(0, given.size(1), stretch):
-        steps = slice(first, first + stretch)
+    for first in range(0, given.size(1), sync_interval):
+        steps = slice(first, first + sync_interval)
         follow, draws = (x[:, steps].index_select(0, walks) for x in (given, noise))
         leaders, groups = _group(nodes, latest, follow[:, :-1], rules.pad)
         parents: Tensor | None = nodes.take(leaders)
@@ -61,7 +61,7 @@ def decode(
             scores = stepper.extend(parents, latest.take(leaders))
             rules.ban(scores, is_first_step=step == 0)
             picked = pick_tokens(scores, groups, draw.contiguous()).where(token == rules.pad, token)
-            if parents is None:  # a walk that has ended idles until the next look
+            if parents is None:  # between syncs, a walk that has ended is padded
                 has_ended = latest == rules.stop
                 latest = picked.masked_fill(has_ended, rules.stop)
                 picked = picked.masked_fill(has_ended, rules.pad)
@@ -84,7 +84,7 @@ def _group(nodes: Tensor, latest: Tensor, ahead: Tensor, pad: int) -> tuple[Tens
     walks = torch.arange(len(nodes), device=nodes.device)
     keys = latest.add(nodes, alpha=1 << 32)
     if ahead.size(1):
-        alone = walks.where((ahead == pad).any(1), -1)  # what it will pick is not yet known
+        alone = walks.where((ahead == pad).any(1), -1)  # it may pick any token: no sharing
         distinct, groups = torch.column_stack([keys, alone, ahead]).unique(
             dim=0, return_inverse=True
         )

@@ -7,7 +7,7 @@ from fairseq.data import Dictionary
 from fairseq.models import register_model
 from torch import Tensor, nn
 
-from dorb_fairseq.decoding.penalty import with_decoder_penalty
+from dorb_fairseq.decoding.adapter import with_decoder_penalty
 from dorb_fairseq.models.attention import AdditiveAttention
 from dorb_fairseq.models.base import (
     FolderTask,

@@ -4,6 +4,7 @@ import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,13 @@ from dorb_fairseq.text.normalise import compose, composed_examples
 
 class MissingExtra(DorbError):
     """A reward needs something optional that is not installed."""
+
+
+class Shaping(NamedTuple):
+    """How training may bend one output's score. Each reward takes the parts that apply to it."""
+
+    adds_one: bool = False  # to the counts of longer n-grams, in place of the usual smoothing
+    reference_scale: float = 1.0  # a brevity penalty takes the reference as this many times as long
 
 
 class Reward(ABC):
@@ -47,6 +55,12 @@ class Reward(ABC):
     def __call__(self, hypotheses: Sequence[str], examples: Sequence[Example]) -> list[float]:
         """The score of each output against its example."""
         return self._sentence_scores(self.statistics(hypotheses, examples)).tolist()
+
+    def training_scores(
+        self, hypotheses: Sequence[str], examples: Sequence[Example], shaping: Shaping
+    ) -> np.ndarray:
+        """The score [N] of each output, as training learns from it."""
+        return self._shaped_scores(self.statistics(hypotheses, examples), shaping)
 
     def statistics(self, hypotheses: Sequence[str], examples: Sequence[Example]) -> np.ndarray:
         """One row for each output, [N, S] float64. Rows add up across batches and processes."""
@@ -111,6 +125,9 @@ class Reward(ABC):
 
     def _sentence_scores(self, statistics: np.ndarray) -> np.ndarray:
         return self._corpus_scores(statistics)
+
+    def _shaped_scores(self, statistics: np.ndarray, shaping: Shaping) -> np.ndarray:
+        return self._sentence_scores(statistics)
 
 
 class MeanReward(Reward):

@@ -8,7 +8,7 @@ import regex
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
-from dorb_fairseq.rewards.base import MissingExtra, Reward, ratio
+from dorb_fairseq.rewards.base import MissingExtra, Reward, Shaping, ratio
 from dorb_fairseq.rewards.kernels.ngrams import count_matches, count_ngrams
 from dorb_fairseq.rewards.kernels.texts import encode_texts
 from dorb_fairseq.rewards.tokenizers.base import Tokenizer
@@ -39,14 +39,6 @@ class Bleu(Reward):
         self.settings = f"order:{order}|case:{case}|tok:{tokenize}|smooth:exp"
         self.num_statistics = 2 + 2 * order
 
-    def training_scores(
-        self, hypotheses: Sequence[str], examples: Sequence[Example], adds_one: bool, scale: float
-    ) -> list[float]:
-        """Sentence BLEU, whose brevity penalty takes the reference as `scale` times as long."""
-        statistics = self.statistics(hypotheses, examples)
-        statistics[:, 1] *= scale
-        return (self._add_one_scores if adds_one else self._sentence_scores)(statistics).tolist()
-
     def _measure(self, hypotheses: Sequence[str], examples: Sequence[Example]) -> np.ndarray:
         encoded = encode_texts(hypotheses, examples, self._tokenizer)
         lengths = encoded.output_lengths()
@@ -69,6 +61,10 @@ class Bleu(Reward):
         log_precisions = np.log(np.where(ngrams > 0, ratio(smoothed, ngrams), 1))
         log_precision = ratio(log_precisions.sum(axis=1), np.count_nonzero(ngrams, axis=1))
         return np.exp(log_precision + _log_brevity(statistics)) * (matches[:, 0] > 0)
+
+    def _shaped_scores(self, statistics: np.ndarray, shaping: Shaping) -> np.ndarray:
+        statistics[:, 1] *= shaping.reference_scale
+        return (self._add_one_scores if shaping.adds_one else self._sentence_scores)(statistics)
 
     def _add_one_scores(self, statistics: np.ndarray) -> np.ndarray:
         """With one more match and one more n-gram for every n above 1."""

@@ -111,3 +111,13 @@ def _describe(error: Exception) -> str:
 
 def _excerpt(text: str) -> str:
     return repr(text if len(text) <= 200 else f"{text[:200]}...")
+
+
+def error_in_own_reward(error: BaseException) -> BaseException | None:
+    """What a user's reward function raised, if that is the cause."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+        caught_in = error.__traceback__ and error.__traceback__.tb_frame.f_code.co_filename
+        if caught_in == __file__ and not isinstance(error, DorbError):
+            return error
+    return None

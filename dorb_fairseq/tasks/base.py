@@ -10,8 +10,8 @@ from fairseq import utils
 from fairseq.tasks.translation import TranslationTask
 from torch import Tensor
 
+from dorb_fairseq.decoding.adapter import with_decoder_penalty
 from dorb_fairseq.decoding.codec import Batch
-from dorb_fairseq.decoding.penalty import with_decoder_penalty
 from dorb_fairseq.decoding.rules import OutputForm
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.evaluation.checks import check_writing

@@ -13,12 +13,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
+from dorb_fairseq.criterions.scorer import Scorer
+from dorb_fairseq.criterions.stopwatch import Stopwatch
 from fairseq import utils
 from tabulate import tabulate
 
 from dorb_fairseq.criterions.config import ScstConfig
-from dorb_fairseq.criterions.scorer import Scorer
-from dorb_fairseq.criterions.stopwatch import Stopwatch
 from dorb_fairseq.decoding.policy import Outputs
 from dorb_fairseq.example import Example
 from dorb_fairseq.rewards import Reward, load_reward

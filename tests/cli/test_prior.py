@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from dorb_fairseq.cli import main
+from dorb_fairseq.decoding.adapter import ModelAdapter
 from dorb_fairseq.prepared.pieces import PieceVocabulary
 from tests import tiny_seq2seq, toy
 
@@ -51,7 +52,9 @@ def test_the_prior_is_the_one_that_training_uses(copy_data, fine_tune, vectors, 
     checkpoint = toy.parse(copy_data, flags).finetune_from_model
     model.load_state_dict(torch.load(checkpoint)["model"])
     index = criterion.codec.dictionary.index
-    expected = criterion.update.prior.get(model).probabilities(torch.tensor([index("dog")]))[0]
+    expected = criterion.update.prior.freeze(ModelAdapter(model)).probabilities(
+        torch.tensor([index("dog")])
+    )[0]
 
     source = f"--checkpoint {checkpoint}" if own else f"--data {copy_data} --embeddings {vectors}"
     _, shares = prior(f"dog {source} --reference-share 0.6 --top 3")

@@ -1,10 +1,12 @@
 import pytest
 import torch
 from fairseq import checkpoint_utils
+from fairseq.optim.adam import Adam
 
-from dorb_fairseq.decoding.budget import RolloutBudget
+from dorb_fairseq.decoding.adapter import without_dropout
+from dorb_fairseq.decoding.beam import Beam
 from dorb_fairseq.decoding.generic import GenericStepper
-from dorb_fairseq.decoding.modes import without_dropout
+from dorb_fairseq.decoding.policy import RolloutBudget
 from dorb_fairseq.decoding.transformer.stock import is_plain_transformer
 from tests import toy
 from tests.stepping import drawn_log_probs, gradients
@@ -93,9 +95,9 @@ def test_greedy_outputs_equal_those_of_fairseq_generate(
     batch = toy.validation_batch(task)
     for sampler in ("auto", "generic"):
         ours = f"--criterion scst --sampler {sampler} --sample-max-len-a 0 --sample-max-len-b 5"
-        reader = task.build_criterion(toy.parse(copy_data, f"{flags} {ours}")).reader
-        outputs = reader.policy(model.eval(), batch).greedy()
-        texts = reader.texts(outputs.tokens, reader.examples(batch))
+        criterion = task.build_criterion(toy.parse(copy_data, f"{flags} {ours}"))
+        outputs = criterion.sampler.policy(model.eval(), batch).greedy()
+        texts = criterion.codec.texts(outputs.tokens, criterion.codec.examples(batch))
         assert dict(zip(batch["id"].tolist(), texts, strict=True)) == expected
 
 
@@ -149,3 +151,36 @@ def test_an_update_on_a_gpu_equals_one_on_the_cpu(copy_data, flags):
         loss.backward()
         losses.append(loss.item())
     assert losses[1] == pytest.approx(losses[0], rel=1e-2)
+
+
+def fairseqs_step(model):
+    for weight in model.parameters():
+        weight.grad = torch.ones_like(weight)
+    Adam(model.parameters(), lr=1e-5).step()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        fairseqs_step,
+        lambda model: model.decoder.layers[1].fc2.bias.data.add_(0.1),
+        lambda model: torch.nn.init.zeros_(model.encoder.layers[0].fc1.weight[3, 1]),
+        lambda model: model.load_state_dict({k: 2 * x for k, x in model.state_dict().items()}),
+        lambda model: model.bfloat16().float(),
+    ],
+    ids=["optimizer", "through data", "one value", "loading", "rounding"],
+)
+def test_a_policy_refuses_to_run_once_the_weights_have_changed(copy_data, change):
+    model, criterion, batch = toy.build(copy_data, f"{T} --criterion scst")
+    policy = criterion.sampler.policy(model.eval(), batch, for_gradients=True)
+    samples = policy.sample(1)
+    change(model)
+    for use in (
+        policy.greedy,
+        lambda: policy.beam_search(Beam()),
+        lambda: policy.log_probs(samples),
+    ):
+        with pytest.raises(RuntimeError, match="weights have changed"):
+            use()
+    plain = criterion.sampler.policy(model, batch).log_probs(samples)
+    torch.testing.assert_close(policy.renewed().log_probs(samples), plain, rtol=1e-4, atol=1e-4)

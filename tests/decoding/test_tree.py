@@ -39,27 +39,27 @@ def walk_alone(row, forced, noise):
 
 
 @given(st.lists(st.integers(0, 2), min_size=1, max_size=12), st.integers(0, 999), st.integers(1, 7))
-def test_walks_end_as_they_would_alone_and_no_prefix_is_computed_twice(rows, seed, stretch):
+def test_walks_end_as_they_would_alone_and_no_prefix_is_computed_twice(rows, seed, sync_interval):
     references = torch.tensor([[3, 4, STOP], [TAG, 3, STOP], [4, STOP, PAD]])
     start, limits = torch.full((3,), STOP), torch.tensor([5, 3, 1])
     rules = OutputRules.from_references(start, references, limits, PAD, torch.tensor([TAG]))
     noise = torch.rand(len(rows), 6, generator=torch.Generator().manual_seed(seed))
     stepper = TableStepper(3)
 
-    outputs = decode(stepper, rules, torch.tensor(rows), rules.forced[rows], noise, stretch)
+    outputs = decode(stepper, rules, torch.tensor(rows), rules.forced[rows], noise, sync_interval)
 
     for row, output, own_noise in zip(rows, outputs.tolist(), noise, strict=True):
         expected = walk_alone(row, rules.forced[row], own_noise)
         assert output == expected + [PAD] * (len(output) - len(expected))
     assert (outputs[:, -1] != PAD).any()
-    assert stretch > 1 or len(stepper.visited) == len(set(stepper.visited))
+    assert sync_interval > 1 or len(stepper.visited) == len(set(stepper.visited))
 
 
-def test_within_a_stretch_walks_still_share_the_tokens_that_they_are_given():
+def test_between_syncs_walks_still_share_the_tokens_that_they_are_given():
     rules = OutputRules(PAD, STOP, torch.tensor([STOP]), torch.tensor([[PAD] * 5 + [STOP]]))
     given = torch.tensor([[3, 4, 3, 4, PAD, STOP]] * 10 + [[3, PAD, PAD, 4, 3, STOP]])
     stepper = TableStepper(1)
-    decode(stepper, rules, torch.zeros(11).long(), given, torch.zeros(11, 6), stretch=3)
+    decode(stepper, rules, torch.zeros(11).long(), given, torch.zeros(11, 6), sync_interval=3)
     assert [len(prefix) for _, prefix in stepper.visited].count(3) == 2
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from fairseq.data import Dictionary
 
-from dorb_fairseq.decoding.modes import without_dropout
+from dorb_fairseq.decoding.adapter import without_dropout
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.models import question
 from dorb_fairseq.models.config import PointerGeneratorConfig, QuestionConfig, WebNlgConfig

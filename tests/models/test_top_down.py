@@ -4,7 +4,7 @@ import pytest
 import torch
 from fairseq.data import Dictionary
 
-from dorb_fairseq.decoding.modes import without_dropout
+from dorb_fairseq.decoding.adapter import without_dropout
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.models.config import TopDownConfig
 from dorb_fairseq.models.top_down import TopDown

@@ -5,8 +5,8 @@ import torch
 from fairseq.dataclass.configs import GenerationConfig as GenerationFlags
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
 
-from dorb_fairseq.decoding.budget import RolloutBudget
-from dorb_fairseq.decoding.modes import without_dropout
+from dorb_fairseq.decoding.adapter import without_dropout
+from dorb_fairseq.decoding.policy import RolloutBudget
 from tests import toy
 from tests.stepping import drawn_log_probs, gradients
 

@@ -9,9 +9,9 @@ from fairseq_cli import preprocess
 from sacrebleu.metrics import BLEU
 
 from dorb_fairseq.cli import main
-from dorb_fairseq.criterions.reward_set import RewardSet
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.rewards import load_reward
+from dorb_fairseq.training.reward_set import RewardSet
 from tests import toy
 
 # Moses' tokens, and the text that they stand for.

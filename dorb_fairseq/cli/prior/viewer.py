@@ -75,7 +75,7 @@ def from_checkpoint(path: Path, folder: Path | None, embeddings: str | None) -> 
     from fairseq import checkpoint_utils
 
     from dorb_fairseq import register
-    from dorb_fairseq.decoding.probes import decoder_embeddings
+    from dorb_fairseq.decoding.adapter import ModelAdapter
 
     register()
     try:
@@ -91,7 +91,7 @@ def from_checkpoint(path: Path, folder: Path | None, embeddings: str | None) -> 
     is_pretrained = isinstance(vocabulary, TokenizerVocabulary)
     symbols = _readable_symbols(task.vocabulary) if is_pretrained else dictionary.symbols
     if embeddings is None:
-        table = decoder_embeddings(model, len(dictionary))
+        table = ModelAdapter(model).embeddings(len(dictionary))
     else:
         table = _read_embeddings(embeddings, symbols)
     return Lexicon(

@@ -8,13 +8,42 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from torch import Tensor
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
 
 from dorb_fairseq.decoding.grid import Grid
-from dorb_fairseq.decoding.kernels import fused_attention
-from dorb_fairseq.decoding.transformer.linear import Linear
+from dorb_fairseq.decoding.kernels import can_compile, fused_attention
 
 Transform = Callable[[Tensor], Tensor]
+
+_FEW_ROWS = 128  # up to this many, a CPU is faster with a transposed weight: 2x at 24 rows
+
+
+class Linear:
+    """Layers that read the same input, as one product. Valid until their weights change."""
+
+    def __init__(self, *layers: Any) -> None:
+        self._layers = layers
+        self._is_plain = all(type(layer) is nn.Linear for layer in layers)  # LoRA's are not
+        if self._is_plain:
+            self._weight = _join([layer.weight for layer in layers], 0)
+            self._bias = None if layers[0].bias is None else _join([x.bias for x in layers], 0)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if not self._is_plain or self._layers[0]._forward_hooks:  # a hook must see the call
+            return _join([layer(x) for layer in self._layers], -1)
+        if torch.is_grad_enabled() or x.dim() > 2 or x.size(0) > _FEW_ROWS or not can_compile(x):
+            return F.linear(x, self._weight, self._bias)
+        return x @ self._transposed if self._bias is None else self._bias.addmm(x, self._transposed)
+
+    @cached_property
+    def _transposed(self) -> Tensor:
+        return self._weight.T.contiguous()
+
+
+def _join(parts: list[Tensor], dim: int) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, dim)
 
 
 class Attention:

@@ -1,6 +1,6 @@
-"""Steps a Transformer decoder without ever copying or reordering its cache.
+"""Steps a Transformer decoder without ever copying or reordering its KV cache.
 
-Keys and values are written once, to a memory with one row for each node. A node holds only the row
+The cache, `memories`, has one row for each node, which is written once. A node holds only the row
 numbers of its ancestors.
 """
 

@@ -11,8 +11,7 @@ from fairseq.models.transformer import (
 from fairseq.modules.transformer_layer import TransformerDecoderLayer, TransformerDecoderLayerBase
 from torch import Tensor
 
-from dorb_fairseq.decoding.transformer.layout import Layout, Transform, standard_layer
-from dorb_fairseq.decoding.transformer.linear import Linear
+from dorb_fairseq.decoding.transformer.layout import Layout, Linear, Transform, standard_layer
 
 
 def is_plain_transformer(model: Any) -> bool:

@@ -9,8 +9,7 @@ from fairseq.data import Dictionary
 from fairseq.models import FairseqEncoder, FairseqIncrementalDecoder
 from torch import Tensor
 
-from dorb_fairseq.decoding.transformer.layout import Layout
-from dorb_fairseq.decoding.transformer.linear import Linear
+from dorb_fairseq.decoding.transformer.layout import Layout, Linear
 from dorb_fairseq.decoding.transformer.stepper import TransformerStepper
 from dorb_fairseq.models.hf.layouts import LAYOUTS
 from dorb_fairseq.models.hf.precision import steer_autocast

@@ -9,10 +9,10 @@ from dorb_fairseq.decoding.transformer.layout import (
     Attention,
     Layer,
     Layout,
+    Linear,
     Transform,
     standard_layer,
 )
-from dorb_fairseq.decoding.transformer.linear import Linear
 
 # From the network, its encoded source [B, S, C], the source's padding, and the output layer.
 LayoutMaker = Callable[[Any, Tensor, Tensor, Transform], Layout]

@@ -8,7 +8,7 @@ import torch
 from fairseq.models import FairseqEncoderDecoderModel, register_model
 from torch import Tensor
 
-from dorb_fairseq.decoding.scoring import projecting_only
+from dorb_fairseq.decoding.adapter import projecting_only
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.flags import check_ranges
 from dorb_fairseq.models.base import FolderTask

@@ -1,0 +1,51 @@
+"""The rewards that a run trains on, and the metrics that its bandit is judged by."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+from dorb_fairseq.decoding.codec import TextCodec
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.rewards import load_reward, load_rewards
+from dorb_fairseq.rewards.function import OwnReward
+from dorb_fairseq.rewards.spec import split_list
+from dorb_fairseq.training.config import TrainingConfig
+
+
+class RewardSet:
+    def __init__(self, cfg: TrainingConfig, codec: TextCodec, train_split: str) -> None:
+        self._lang = codec.lang
+        self.by_name = {reward.name: reward for reward in load_rewards(cfg.rewards, codec.lang)}
+        self.arms = self.metrics = tuple(self.by_name)
+        if "mean" in self.by_name:
+            raise DorbError("reward_mean is taken; rename the reward with :name=OTHER")
+        if cfg.bandit_metrics is not None:
+            known = dict(zip(split_list(cfg.rewards), self.arms, strict=True))
+            known |= {name: name for name in self.arms}
+            specs = dict.fromkeys(split_list(cfg.bandit_metrics))
+            self.metrics = tuple(known.get(spec) or self._add_metric(spec) for spec in specs)
+            if not self.metrics:
+                raise DorbError("--bandit-metrics names no metric")
+        for reward in self.by_name.values():
+            for lang in codec.target_langs:  # so that one it cannot score stops the run now
+                reward.in_language(lang)
+            if reward.needs_references and not codec.has_references:
+                raise DorbError(
+                    f"reward {reward.name} needs references, and the data has none: choose "
+                    "--rewards that read only the source, such as faithfulness or your own"
+                )
+            if reward.needs_training_references:
+                reward.fit(codec.references(train_split))
+
+    def mean(self, scores: Mapping[str, float], names: Sequence[str]) -> float:
+        """The mean of some rewards' corpus `scores`, in percent unless all are a user's own."""
+        are_own = all(isinstance(self.by_name[name], OwnReward) for name in names)
+        return fmean(scores[name] for name in names) * (1 if are_own else 100)
+
+    def _add_metric(self, spec: str) -> str:
+        metric = load_reward(spec, self._lang)
+        if metric.name in self.by_name and spec.lower() != metric.name:
+            raise DorbError(
+                f"--bandit-metrics {spec} has the name of another reward; add :name=OTHER"
+            )
+        self.by_name.setdefault(metric.name, metric)
+        return metric.name

@@ -1,0 +1,152 @@
+"""The life of a training run: its start, its rounds, and what it needs in order to resume."""
+
+import logging
+import random
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dorb_fairseq.decoding.adapter import ModelAdapter
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.evaluation.checks import check_writing
+from dorb_fairseq.records import LOG_FILE, PROGRESS_FILE, RoundRecord
+from dorb_fairseq.schedules.curriculum import Curriculum
+from dorb_fairseq.text.normalise import is_composed
+from dorb_fairseq.training import processes
+from dorb_fairseq.training.run_files import ProgressFile, RunLog
+from dorb_fairseq.training.update import Update
+from dorb_fairseq.training.validation import Validation, ValidationSubset
+from dorb_fairseq.verdict import Verdict, format_scores
+
+logger = logging.getLogger(__name__)
+
+STATE_VERSION = 2  # version 1 has no `best`, nor a `start` or `changes` in `progress`
+
+
+class Run:
+    def __init__(
+        self,
+        update: Update,
+        curriculum: Curriculum,
+        validation: Validation,
+        *,
+        folder: Path,
+        train_split: str,
+        updates: int,
+        settings: Mapping[str, Any],
+        saved: dict[str, Any] | None,
+    ) -> None:
+        """Starts a run on a model whose weights are loaded, or resumes the `saved` one.
+
+        `settings` are for the report. Nothing is written to the `folder` before `open_files`.
+        """
+        if saved and saved["format_version"] > STATE_VERSION:
+            raise DorbError("the checkpoint is from a newer dorb_fairseq; upgrade to resume it")
+        self._update, self.curriculum, self.validation = update, curriculum, validation
+        self.cfg, self.updates, self.stopwatch = update.cfg, updates, update.stopwatch
+        self._rewards = list(validation.rewards.by_name.values())
+        self._subset = subset = ValidationSubset(validation, update.cfg.bandit_valid_size)
+        self._check_text(train_split)
+        if saved:
+            update.load_state_dict(saved)
+        update.begin_run(ModelAdapter(validation.model), subset.showcase)
+        self.latest_round: tuple[RoundRecord, dict[str, float]] | None = None  # and printed scores
+        self._first_seed = random.Random(curriculum.schedule.settings.seed).getrandbits(32)
+        self._batches: int = saved["batches"] if saved else 0  # of all processes together
+        self._log = RunLog(folder / LOG_FILE, saved["log"] if saved else [])
+        self.progress = ProgressFile(
+            folder / PROGRESS_FILE,
+            validation,
+            subset.showcase,
+            update,
+            {**settings, "valid_size": subset.size},
+            saved["progress"] if saved else {},
+        )
+        if processes.rank() == 0:
+            self.progress.log_example()
+        if saved:
+            curriculum.load_state_dict(saved["curriculum"])
+            self._start_length = saved["start_length"]
+        else:
+            measured = subset.measure()
+            self._start_length = measured.length
+            curriculum.start(measured.scores(self._rewards))
+            self._agree_on_arm()
+            shown = format_scores(measured.printed(self._rewards), measured.length)
+            logger.info("before training: %s | greedy on %d inputs", shown, subset.size)
+
+    def open_files(self, is_own_folder: bool) -> None:
+        if processes.rank() == 0:
+            self._log.open()
+            if not is_own_folder:
+                self.progress.set_earlier_aside()
+
+    def record(self, verdict: Verdict | None) -> None:
+        """Brings `progress.json` up to date."""
+        self.progress.verdict = verdict
+        if processes.rank() == 0:
+            self.progress.write(self.updates)
+
+    def next_generator(self) -> torch.Generator:
+        """Seeded by the batch's number in the run, so no two batches share their randomness.
+
+        fairseq seeds torch alike in every process, and seeds drawn from it would recur in a long
+        run, since a generator keeps only 32 bits.
+        """
+        number = self._batches + processes.rank()
+        self._batches += processes.count()
+        return torch.Generator().manual_seed((self._first_seed + number) % 2**32)
+
+    def advance_to(self, updates: int) -> None:
+        """Called in all processes together, after each step of the optimizer."""
+        self.updates = updates
+        self._update.estimator.finish_update()
+        if self.curriculum.schedule.ends_round(self.updates):
+            self._finish_round()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Plain values and tensors only, which `torch.load` accepts without trusting the file."""
+        return {
+            "format_version": STATE_VERSION,
+            "curriculum": self.curriculum.state_dict(),
+            **self._update.state_dict(),
+            "progress": self.progress.state_dict(),
+            "start_length": self._start_length,
+            "batches": self._batches,
+            "log": list(self._log.lines),
+        }
+
+    def _check_text(self, train_split: str) -> None:
+        examples = self._subset.examples()
+        # A language that only training has would otherwise fail, or be misread, midway.
+        others = self.validation.sampler.codec.in_other_languages(train_split, examples)
+        check_writing(self._rewards, [*examples, *others], "--reward-lang", can_rename=True)
+        if not all(is_composed(text) for example in examples for text in example.references):
+            logger.info(
+                "some references are not in Unicode's form NFC: the scores of this run are those "
+                "that `dorb score` gives once outputs and references are"
+            )
+
+    def _finish_round(self) -> None:
+        with self.stopwatch("validation"):
+            measured = self._subset.measure()
+        fields = self.curriculum.finish_round(self.updates, measured.scores(self._rewards))
+        record = RoundRecord(**fields, length=measured.length, start_length=self._start_length)
+        self._agree_on_arm()
+        self._log.append(record)
+        with self.stopwatch("validation"):  # it decodes too
+            self.record(self.progress.verdict)
+        printed = measured.printed(self._rewards)
+        self.latest_round = record, printed
+        logger.info(
+            "update %d, on %s: %s | validation %.1f%% of the time",
+            self.updates,
+            record.arm or "all rewards",
+            format_scores(printed, measured.length),
+            100 * self.stopwatch.share("validation"),
+        )
+
+    def _agree_on_arm(self) -> None:
+        self.curriculum.arm = processes.gather(self.curriculum.arm)[0]

@@ -1,0 +1,130 @@
+"""Ranks a run's models by their rewards on validation data. The first one judged is the start."""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import msgspec
+import numpy as np
+import torch
+
+from dorb_fairseq.evaluation.significance import paired_interval
+from dorb_fairseq.training.reward_set import RewardSet
+from dorb_fairseq.training.validation import Measured
+from dorb_fairseq.verdict import Candidate
+
+# In units of a reward's spread. A reward that falls further is not made up for by the others.
+_LARGEST_LOSS = 0.2
+
+
+class Selection:
+    def __init__(self, rewards: RewardSet, weights: Mapping[str, float]) -> None:
+        """`weights` says how much each reward counts in `gain`."""
+        self._rewards = rewards
+        self._weights = {name: weight for name, weight in weights.items() if weight}
+        self.candidates: dict[int, Candidate] = {}  # by update
+        self.kept = 0  # the update of the best
+        self.best_score = -math.inf
+        self._measured: dict[str, Measured] = {}  # of the start, the kept and the latest
+        self._spreads: dict[str, float] = {}
+
+    def gain(self, measured: Measured) -> float:
+        """The rewards' mean change since the start, each in units of its own spread."""
+        start = self._measured.get("start", measured)
+        gains = {}
+        for name in self._weights:
+            reward = self._rewards.by_name[name]
+            if not self._spreads.get(name):  # fixed once known, so that gains stay comparable
+                rows = np.concatenate([start.statistics[name], measured.statistics[name]])
+                self._spreads[name] = _spread([reward.corpus_score(row) for row in rows])
+            change = measured.score(reward) - start.score(reward)
+            gains[name] = change / (self._spreads[name] or 1)
+        if (worst := min(gains.values())) < -_LARGEST_LOSS:
+            return worst
+        return float(np.average(list(gains.values()), weights=list(self._weights.values())))
+
+    def add(self, update: int, measured: Measured, score: float) -> bool:
+        """Whether this model is now the kept one. A higher score wins, and a tie does not."""
+        is_kept = not self._measured or score > self.best_score
+        if update == self.kept and not is_kept:  # it was trained and judged again, and did worse
+            return False
+        printed = measured.printed(self._rewards.by_name.values())
+        self.candidates[update] = Candidate(update, printed, measured.length)
+        vars(self).pop("intervals", None)
+        self._measured.setdefault("start", measured)
+        if update == max(self.candidates):
+            self._measured["latest"] = measured
+        if is_kept:
+            self._measured["kept"], self.kept = measured, update
+            self.best_score = -math.inf if math.isnan(score) else score
+        return is_kept
+
+    def forget_after(self, update: int) -> None:
+        """For a run that has gone back there. The kept model is still on disk."""
+        self.candidates = {
+            u: x for u, x in self.candidates.items() if u <= update or u == self.kept
+        }
+
+    @property
+    def is_start_kept(self) -> bool:
+        return self.kept == min(self.candidates)
+
+    @property
+    def has_fallen_far(self) -> bool:
+        return self.gain(self._measured["latest"]) < -_LARGEST_LOSS
+
+    @cached_property
+    def intervals(self) -> dict[str, tuple[float, float]]:
+        """Of each score's change from the start to the model that is compared with it."""
+        pair = self._measured["start"], self._compared
+        return {
+            name: paired_interval(reward, np.stack([x.statistics[name] for x in pair]))
+            for name, reward in self._rewards.by_name.items()
+        }
+
+    def clear_changes(self) -> tuple[list[str], list[str]]:
+        """The rewards that got better by more than chance, and those that got worse."""
+        start = self._measured["start"]
+        better: list[str] = []
+        worse: list[str] = []
+        for name in self._weights:
+            (low, high), reward = self.intervals[name], self._rewards.by_name[name]
+            if low > 0 or high < 0:  # the interval's sign would mislead for TER
+                has_risen = self._compared.score(reward) > start.score(reward)
+                (better if has_risen else worse).append(name)
+        return better, worse
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "candidates": msgspec.to_builtins(list(self.candidates.values())),
+            "kept": self.kept,
+            "best_score": self.best_score,
+            "spreads": dict(self._spreads),
+            "measured": {
+                role: (x.length, {name: torch.tensor(rows) for name, rows in x.statistics.items()})
+                for role, x in self._measured.items()
+            },
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        candidates = msgspec.convert(state["candidates"], list[Candidate])
+        self.candidates = {candidate.update: candidate for candidate in candidates}
+        self.kept, self.best_score = state["kept"], state["best_score"]
+        self._spreads = dict(state["spreads"])
+        self._measured = {
+            role: Measured({name: rows.cpu().numpy() for name, rows in statistics.items()}, length)
+            for role, (length, statistics) in state["measured"].items()
+        }
+
+    @property
+    def _compared(self) -> Measured:
+        return self._measured["latest" if self.is_start_kept else "kept"]
+
+
+def _spread(scores: list[float]) -> float:
+    """How far single outputs' scores differ, which does not depend on the reward's units.
+
+    The standard deviation alone is near 0 for a rule that is almost always met, or almost never.
+    """
+    return max(float(np.std(scores)), (max(scores) - min(scores)) / 4)

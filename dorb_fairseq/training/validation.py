@@ -1,0 +1,140 @@
+"""Decodes validation data, and scores the outputs with every reward and metric."""
+
+import hashlib
+import json
+import math
+import random
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from dorb_fairseq.decoding.adapter import without_dropout
+from dorb_fairseq.decoding.beam import Beam
+from dorb_fairseq.decoding.codec import Batch
+from dorb_fairseq.decoding.policy import Sampler
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.rewards import Example, Reward
+from dorb_fairseq.training import processes
+from dorb_fairseq.training.reward_set import RewardSet
+
+_BATCH_TOKENS = 4096  # decoding keeps no graph, so this is small beside a training batch
+_SHOWCASE_SIZE = 5
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One model's outputs for N inputs, as the rewards counted them."""
+
+    statistics: dict[str, np.ndarray]  # [N, S] for each reward
+    length: float  # mean tokens
+
+    def score(self, reward: Reward) -> float:
+        """The corpus score on the reward's own scale, where higher is better."""
+        return reward.corpus_score(self._totals(reward))
+
+    def scores(self, rewards: Iterable[Reward]) -> dict[str, float]:
+        return {reward.name: self.score(reward) for reward in rewards}
+
+    def printed(self, rewards: Iterable[Reward]) -> dict[str, float]:
+        """The corpus scores as `dorb score` prints them."""
+        return {r.name: float(r.reported_scores(self._totals(r)[None])[0]) for r in rewards}
+
+    def _totals(self, reward: Reward) -> np.ndarray:
+        return np.array([math.fsum(column) for column in self.statistics[reward.name].T.tolist()])
+
+
+@dataclass(frozen=True)
+class Validation:
+    """A model, the data that it is judged on, and what it is judged by."""
+
+    model: Any
+    sampler: Sampler
+    rewards: RewardSet
+    split: str
+    dataset: Any
+    indices: list[int]  # of the inputs that are not too long for the model
+    prepare: Callable[[Batch], Batch]  # moves a batch to the model's device and precision
+
+    def __post_init__(self) -> None:
+        if not self.indices or self.collate(self.indices[:1]).get("target") is None:
+            lack = "has no targets" if self.indices else "is empty"
+            raise DorbError(f"the validation set {self.split!r} {lack}, and every round scores it")
+
+    def collate(self, indices: Iterable[int]) -> Batch:
+        return self.dataset.collater([self.dataset[int(index)] for index in indices])
+
+
+class ValidationSubset:
+    """One fixed subset. Of P processes, each takes every Pth input, short and long ones alike."""
+
+    def __init__(
+        self, validation: Validation, size: int, beam: Beam | None = None, cache_tokens: int = 0
+    ) -> None:
+        """At most `size` inputs, or all for 0. Without a `beam`, they are decoded greedily.
+
+        With one, a batch's KV cache may hold `cache_tokens`.
+        """
+        self._validation, self._beam = validation, beam
+        dataset, subset = validation.dataset, validation.indices
+        if 0 < size < len(subset):
+            subset = random.Random(0).sample(subset, size)  # runs of any --seed share these inputs
+        subset = sorted(subset, key=lambda index: (dataset.num_tokens(index), index))
+        self.size = len(subset)
+
+        limits = {"max_tokens": max(_BATCH_TOKENS, int(dataset.num_tokens(subset[-1])))}
+        if beam:
+            limits["max_sentences"] = max(1, cache_tokens // (beam.beam * beam.max_len_b))
+        own = np.array(subset[processes.rank() :: processes.count()], dtype=np.int64)
+        groups = dataset.batch_by_size(own, **limits) if len(own) else []
+        self._batches = [validation.collate(group) for group in groups]
+        self._examples = [validation.sampler.codec.examples(batch) for batch in self._batches]
+        spread = subset[:: max(1, len(subset) // _SHOWCASE_SIZE)][:_SHOWCASE_SIZE]
+        self.showcase = validation.prepare(validation.collate(spread))  # for the report
+
+    def examples(self) -> list[Example]:
+        """Those of all processes, which call this together."""
+        own = [example for examples in self._examples for example in examples]
+        return [example for examples in processes.gather(own) for example in examples]
+
+    def fingerprint(self) -> str:
+        """Of the inputs, references and languages. All processes call this together."""
+        texts = sorted((e.source, *e.references, *filter(None, [e.lang])) for e in self.examples())
+        return hashlib.sha256(json.dumps(texts).encode()).hexdigest()
+
+    def measure(self) -> Measured:
+        """All processes call this together. Rows are in the same order for any number of them."""
+        model, sampler = self._validation.model, self._validation.sampler
+        rewards, own = self._validation.rewards, []
+        with torch.no_grad(), without_dropout(model):
+            for batch, examples in zip(self._batches, self._examples, strict=True):
+                prepared = self._validation.prepare(batch)
+                found = decode_and_score(model, sampler, rewards, prepared, examples, self._beam)
+                own.append((batch["id"].numpy(), *found))
+        batches = [batch for batches in processes.gather(own) for batch in batches]
+        ids, sizes, *statistics = map(np.concatenate, zip(*batches, strict=True))
+        order = ids.argsort(kind="stable")
+        by_name = zip(rewards.by_name, statistics, strict=True)
+        return Measured({name: rows[order] for name, rows in by_name}, float(sizes[:, 0].mean()))
+
+
+def decode_and_score(
+    model: Any,
+    sampler: Sampler,
+    rewards: RewardSet,
+    batch: Batch,
+    examples: Sequence[Example],
+    beam: Beam | None = None,
+) -> list[np.ndarray]:
+    """Each output's length and whether it was cut [B, 2], then each reward's statistics [B, *]."""
+    limits = None
+    if beam:
+        limits = (beam.max_len_a * batch["net_input"]["src_lengths"] + beam.max_len_b).long()
+    policy = sampler.policy(model, batch, limits=limits)
+    outputs = policy.beam_search(beam) if beam else policy.greedy()
+    texts = sampler.codec.texts(outputs.tokens, examples)
+    sizes = torch.column_stack([policy.is_real(outputs).sum(1), policy.is_cut(outputs)])
+    statistics = (reward.statistics(texts, list(examples)) for reward in rewards.by_name.values())
+    return [sizes.cpu().numpy(), *statistics]
