@@ -74,6 +74,8 @@ class PolicyGradientCriterion(FairseqCriterion):
         settings.note_given_flags(parser)
 
     def forward(self, model: Any, sample: Batch, reduce: bool = True) -> tuple[Tensor, int, Sums]:
+        if sample.get("target") is None:
+            raise DorbError("this criterion needs an autoregressive task with target sentences")
         if self.training and torch.is_grad_enabled():
             updates = self.run.updates if self.run else 0
             weights = self.curriculum.weights(updates)

@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from dorb_fairseq.decoding.budget import RolloutBudget
 from fairseq import checkpoint_utils, utils
 from fairseq.data.data_utils import numpy_seed
 
 import dorb_fairseq
-from dorb_fairseq.decoding.policy import Outputs, Policy
+from dorb_fairseq.decoding.policy import Outputs, Policy, RolloutBudget
 from scripts.benchmarks import baseline
 
 Batch = dict[str, Any]

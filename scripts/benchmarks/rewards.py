@@ -13,15 +13,15 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from dorb_fairseq.criterions.scorer import Scorer
-from dorb_fairseq.criterions.stopwatch import Stopwatch
 from fairseq import utils
 from tabulate import tabulate
 
-from dorb_fairseq.criterions.config import ScstConfig
 from dorb_fairseq.decoding.policy import Outputs
 from dorb_fairseq.example import Example
 from dorb_fairseq.rewards import Reward, load_reward
+from dorb_fairseq.rewards.base import Shaping
+from dorb_fairseq.training.collect import Scorer
+from dorb_fairseq.training.stopwatch import Stopwatch
 from scripts.benchmarks import common
 from scripts.benchmarks.plain import piece_style
 from scripts.benchmarks.reward_libraries import CONTESTS, Library
@@ -59,9 +59,9 @@ def draw_outputs(criterion: Any, model: Any, batch: common.Batch, count: int) ->
 
 def time_ours(codec: Any, reward: Reward, batch: Rollouts) -> tuple[float, torch.Tensor]:
     start = time.perf_counter()
-    score = Scorer(codec, batch.examples, {reward: 1.0}, ScstConfig(), Stopwatch())
-    scores = torch.cat([score(outputs) for outputs in batch.calls])
-    return time.perf_counter() - start, scores.cpu()
+    scorer = Scorer(codec, [reward], Shaping(), Stopwatch())
+    scores = torch.cat(scorer.score_all(batch.calls, batch.examples, in_background=False))
+    return time.perf_counter() - start, scores[:, 0].float().cpu()
 
 
 def time_library(

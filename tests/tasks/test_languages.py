@@ -11,7 +11,7 @@ from sacrebleu.metrics import BLEU
 from dorb_fairseq.cli import main
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.rewards import load_reward
-from dorb_fairseq.training.reward_set import RewardSet
+from dorb_fairseq.training import validation
 from tests import toy
 
 # Moses' tokens, and the text that they stand for.
@@ -78,12 +78,15 @@ def test_each_row_is_read_and_rewarded_in_its_language(data, tags):
 
 
 def test_a_run_validates_and_judges_each_row_in_its_language(data, tmp_path, monkeypatch):
-    def nearly_perfect(self, model, batch, examples, beam=None):
+    def nearly_perfect(model, sampler, rewards, batch, examples, beam):
         outputs = [example.references[0][:-1] for example in examples]
         sizes = torch.ones(len(outputs), 2).numpy()
-        return [sizes, *(reward.statistics(outputs, examples) for reward in self.by_name.values())]
+        return [
+            sizes,
+            *(reward.statistics(outputs, examples) for reward in rewards.by_name.values()),
+        ]
 
-    monkeypatch.setattr(RewardSet, "statistics", nearly_perfect)
+    monkeypatch.setattr(validation, "decode_and_score", nearly_perfect)
     flags = f"{TASK} --lang-pairs en-de,en-cn --decoder-langtok --max-update 1 --bandit-round 1"
     with pytest.raises(DorbError, match=r"in Chinese.*pass --reward-lang cn=zh"):
         toy.train(data, tmp_path / "refused", flags)
