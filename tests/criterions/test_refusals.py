@@ -59,6 +59,15 @@ def test_a_validation_set_without_targets_is_named(tmp_path):
         toy.train(data, tmp_path, f"{toy.TRANSFORMER} --criterion dorb --max-update 1")
 
 
+def test_a_training_set_without_targets_is_refused(tmp_path):
+    pairs = toy.copy_pairs(8, seed=0)
+    data = toy.binarize(tmp_path, {"train": pairs, "valid": pairs})
+    for path in data.glob("train.en-de.de.*"):
+        path.unlink()
+    with pytest.raises(DorbError, match="needs an autoregressive task with target sentences"):
+        toy.train(data, tmp_path, f"{toy.TRANSFORMER} --criterion dorb --max-update 1 -s en -t de")
+
+
 def test_a_non_autoregressive_model_is_refused(copy_data, tmp_path):
     flags = f"{toy.TRANSFORMER} --arch cmlm_transformer --criterion scst --max-update 1"
     with pytest.raises(DorbError, match="not an autoregressive encoder-decoder model"):
