@@ -7,15 +7,16 @@ from typing import NamedTuple
 
 
 class Finished(NamedTuple):
-    printed: str  # its standard output
+    printed: str
     cpu_seconds: float
     peak_megabytes: float
 
 
-def run_python(*arguments: object) -> Finished:
+def run_python(*arguments: object, with_stderr: bool = False) -> Finished:
     """Ends the benchmark if the program fails. Its peak memory is at least this process's size."""
     command = [sys.executable, *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    stderr = subprocess.STDOUT if with_stderr else None
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr, text=True) as process:
         printed = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     if status:

@@ -43,6 +43,7 @@ def train(module: str, flags: list[str], updates: int, folder: Path) -> dict[str
     printed, _, peak = run_python(
         *("-m", module, *flags, f"--max-update={updates}", f"--log-interval={updates // 3}"),
         *("--log-format=json", "--no-save", "--disable-validation", f"--save-dir={folder}"),
+        with_stderr=True,
     )
     lines = [line.partition("train_inner | ")[2] for line in printed.splitlines()]
     intervals = [json.loads(line) for line in lines if line][1:]
