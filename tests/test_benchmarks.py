@@ -110,6 +110,7 @@ def test_every_run_times_the_same_batches(untrained):
     assert ids(1) == ids(2)
 
 
+@pytest.mark.slow
 def test_the_main_benchmark_makes_its_own_model_and_keeps_it(tmp_path, monkeypatch, capsys):
     splits = {"train": list(corpus.pairs(16, seed=1)), "valid": list(corpus.pairs(4, seed=2))}
     corpus.binarize(splits, corpus.pieces(), tmp_path / "data")

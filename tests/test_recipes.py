@@ -32,6 +32,7 @@ def recipe(name, *arguments, **settings):
     return subprocess.run(command, env=environment, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_the_translation_recipe_runs_from_raw_chinese_to_the_table_and_skips_what_is_done(tmp_path):
     corpus, work = tmp_path / "my corpus", tmp_path / "work"
     corpus.mkdir()

@@ -34,7 +34,7 @@ def copying_task(folder: Path) -> Path:
     words = ["".join(draw.choices("abcdefghijklmnop", k=5)) for _ in range(200)]
     lines = [" ".join(draw.choices(words, k=draw.randint(3, 8))) for _ in range(4032)]
     pairs = [(line, line) for line in lines]
-    binarize({"train": pairs[:4000], "valid": pairs[4000:]}, words, folder / "bin")
+    binarize({"train": pairs[:4000], "valid": pairs[4000:]}, sorted(set(words)), folder / "bin")
     return folder / "bin"
 
 

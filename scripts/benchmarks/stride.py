@@ -23,7 +23,8 @@ def measure(criterion: Any, model: Any, batch: common.Batch, draws: int) -> dict
         start = time.perf_counter()
         loss, _, logged = criterion(model.train(), batch)
         loss.backward()
-        gradients.append(torch.cat([p.grad.flatten() for p in model.parameters()]).cpu())
+        used = [weight for weight in model.parameters() if weight.grad is not None]
+        gradients.append(torch.cat([weight.grad.flatten() for weight in used]).cpu())
         seconds.append(time.perf_counter() - start)
         lengths.append(float(logged["sample_len"]) / logged["samples"])
     return {
