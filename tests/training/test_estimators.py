@@ -122,7 +122,7 @@ def test_after_a_prefix_it_is_the_gradient_of_the_reward_given_the_prefix(data, 
 
 def test_the_kl_penalty_has_the_exact_gradient_of_the_kl_between_whole_outputs(data, tmp_path):
     (tmp_path / "flat.py").write_text("def flat(outputs, _): return [1] * len(outputs)")
-    flags = f"{toy.TRANSFORMER} --samples 4000 --kl-weight 1 --rewards {tmp_path}/flat.py:flat"
+    flags = f"{toy.TRANSFORMER} --samples 4000 --kl-weight 0.5 --rewards {tmp_path}/flat.py:flat"
     model, criterion, batch = build(data, flags)
     start = [enumerate_outputs(model, criterion, batch, row)[1].detach() for row in range(2)]
     criterion.update.begin_run(ModelAdapter(model), batch)
@@ -133,7 +133,7 @@ def test_the_kl_penalty_has_the_exact_gradient_of_the_kl_between_whole_outputs(d
             parameter += 0.3 * torch.randn_like(parameter)
     now = [enumerate_outputs(model, criterion, batch, row)[1] for row in range(2)]
     divergence = sum((p * (p / q).log()).sum() for p, q in zip(now, start, strict=True)) / 2
-    exact = gradient(divergence, model)
+    exact = gradient(0.5 * divergence, model)
     loss, size, logged = criterion(model, batch)
     assert logged["start_kl"] / logged["samples"] == pytest.approx(divergence.item(), rel=0.02)
     assert (gradient(loss / size, model) - exact).norm() < 0.03 * exact.norm()

@@ -60,7 +60,14 @@ def test_the_adaptive_prior_follows_its_formula(copy_data, context):
         copy_data, f"{T} --criterion scst {flags} --prior-context {context}"
     )
     rouge, reader = criterion.rewards.by_name["rouge_1"], criterion.codec
-    _, sums = criterion.update(model, batch, {"rouge_1": 1.0}, torch.Generator().manual_seed(3))
+
+    def loss_with(beta):
+        criterion.cfg.apdc_beta, generator = beta, torch.Generator().manual_seed(3)
+        return criterion.update(model, batch, {"rouge_1": 1.0}, generator)
+
+    (without, _), (loss, sums) = loss_with(0.0), loss_with(2.0)
+    found = with_gradient((loss - without) / 2, model)
+    model.zero_grad()
 
     policy = criterion.sampler.policy(model, batch, torch.Generator().manual_seed(3))
     outputs = policy.sample(2, with_greedy=True)
@@ -82,8 +89,9 @@ def test_the_adaptive_prior_follows_its_formula(copy_data, context):
                 )
                 q = prior.probabilities(token[None])[0]
                 divergence = torch.xlogy(q, q).sum() - (q * log_p)[log_p.isfinite()].sum()
-                expected += weight * divergence.item() / 2
-    assert sums["prior_kl"].item() == pytest.approx(expected, rel=1e-4)
+                expected += weight * divergence / 2
+    assert sums["prior_kl"].item() == pytest.approx(expected.item(), rel=1e-4)
+    assert torch.allclose(found, with_gradient(expected, model), rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.parametrize("advantage", ["greedy", "leave_one_out", "rollout"])
@@ -148,13 +156,17 @@ def test_a_decoders_penalty_on_the_references_joins_cross_entropy(copy_data):
         torch.manual_seed(0)
         return [criterion.train(mode)(model, batch)[0].item() for mode in (True, False)]
 
+    price = torch.ones((), requires_grad=True)
+
     def charge_each_step(decoder, inputs, _):
-        decoder.penalty = (inputs[0] != 1).sum()
+        decoder.penalty = price * (inputs[0] != 1).sum()
 
     plain = losses()
     model.decoder.register_forward_hook(charge_each_step)
     tokens = batch["ntokens"]
     assert losses() == pytest.approx([plain[0] + 0.25 * tokens, plain[1] + tokens])
+    criterion.train()(model, batch)[0].backward()
+    assert price.grad.item() == pytest.approx(0.25 * tokens)
 
 
 def test_an_update_runs_the_encoder_once(copy_data):
