@@ -1,5 +1,6 @@
 import json
 import sys
+from importlib.machinery import PathFinder
 
 import numpy as np
 import pytest
@@ -108,6 +109,14 @@ def test_every_run_times_the_same_batches(untrained):
         return [x["id"].tolist() for x in common.spread_batches(untrained[0], 4, 3, "train")]
 
     assert ids(1) == ids(2)
+
+
+@pytest.mark.parametrize("name", ["scripts", "examples"])
+def test_an_installed_package_of_the_same_name_does_not_hide_ours(name, tmp_path):
+    (tmp_path / name).mkdir()
+    (tmp_path / name / "__init__.py").touch()
+    found = PathFinder.find_spec(name, [str(toy.ROOT), str(tmp_path)])
+    assert found.submodule_search_locations == [str(toy.ROOT / name)]
 
 
 @pytest.mark.slow

@@ -1,0 +1,1 @@
+"""The recipes. Without this file, any installed `examples` would hide them."""
