@@ -77,7 +77,7 @@ unpack() {
 }
 
 benchmark() {
-    [[ -n $data ]] || data=$("$python" -m scripts.benchmarks.baseline --only-data)
+    [[ -n $data ]] || data=$("$python" -m scripts.benchmarks.defaults --only-data)
     # Only a trained model's outputs end, and how long they are decides the time.
     local folder
     folder=$work/base-$(cat "$data"/dict.*.txt | cksum | cut -d ' ' -f 1) # a model for each corpus

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from dorb_fairseq.decoding.policy import Policy
-from scripts.benchmarks import baseline, common, corpus, update
+from scripts.benchmarks import common, corpus, defaults, update
 from scripts.benchmarks.plain import PlainRollouts, PlainScst
 from tests import toy
 
@@ -123,10 +123,10 @@ def test_an_installed_package_of_the_same_name_does_not_hide_ours(name, tmp_path
 def test_the_main_benchmark_makes_its_own_model_and_keeps_it(tmp_path, monkeypatch, capsys):
     splits = {"train": list(corpus.pairs(16, seed=1)), "valid": list(corpus.pairs(4, seed=2))}
     corpus.binarize(splits, corpus.pieces(), tmp_path / "data")
-    monkeypatch.setattr(baseline, "data", lambda: tmp_path / "data")
-    monkeypatch.setattr(baseline, "FOLDER", tmp_path)
-    monkeypatch.setattr(baseline, "SHAPE", {x: 1 if "layers" in x else 4 for x in baseline.SHAPE})
-    monkeypatch.setattr(baseline, "_TRAINING", f"{baseline._TRAINING} --max-update 1")
+    monkeypatch.setattr(defaults, "data", lambda: tmp_path / "data")
+    monkeypatch.setattr(defaults, "FOLDER", tmp_path)
+    monkeypatch.setattr(defaults, "SHAPE", {x: 1 if "layers" in x else 4 for x in defaults.SHAPE})
+    monkeypatch.setattr(defaults, "_TRAINING", f"{defaults._TRAINING} --max-update 1")
     monkeypatch.setattr(sys, "argv", ["update", "--batch=1", "--batches=1", "--rollouts=1"])
     capsys.readouterr()
 
@@ -135,5 +135,5 @@ def test_the_main_benchmark_makes_its_own_model_and_keeps_it(tmp_path, monkeypat
     assert "making" in printed.err
     speed_ups = json.loads(printed.out)["speed_up"]
     assert list(speed_ups) == ["scst generic", "scst tuned", "rollouts generic", "rollouts tuned"]
-    baseline.checkpoint(tmp_path / "data")
+    defaults.checkpoint(tmp_path / "data")
     assert "making" not in capsys.readouterr().err

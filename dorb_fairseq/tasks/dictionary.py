@@ -21,7 +21,7 @@ class TokenizerDictionary(Dictionary):
 
 
 class SourceDictionary(TokenizerDictionary):
-    """Differs only in how it prints. Its `symbols`, which checkpoints record, are the same."""
+    """Prints tokens as in a source. Its `symbols`, which checkpoints record, are the same."""
 
     def __init__(self, vocabulary: TokenizerVocabulary) -> None:
         super().__init__(vocabulary)

@@ -11,7 +11,7 @@ from fairseq.data.data_utils import numpy_seed
 
 import dorb_fairseq
 from dorb_fairseq.decoding.policy import Outputs, Policy, RolloutBudget
-from scripts.benchmarks import baseline
+from scripts.benchmarks import defaults
 
 Batch = dict[str, Any]
 
@@ -33,8 +33,8 @@ def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
     if (args.data is None) != (args.checkpoint is None):
         parser.error("give both --data and --checkpoint, or neither")
     if args.data is None:
-        args.data = baseline.data()
-        args.checkpoint = baseline.checkpoint(args.data)
+        args.data = defaults.data()
+        args.checkpoint = defaults.checkpoint(args.data)
     if not args.data.is_dir():
         parser.error(f"there is no folder {args.data}")
     if not args.checkpoint.is_file():

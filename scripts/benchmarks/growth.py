@@ -2,8 +2,8 @@
 
     python -m scripts.benchmarks.growth
 
-The model has the baseline's shape and random weights, and never stops before the length limit. That
-is the worst case, since no two rollouts agree. It needs Linux, and no data.
+The model has the default shape and random weights, and never stops before the length limit.
+That is the worst case, since no two rollouts agree. It needs Linux, and no data.
 """
 
 import argparse
@@ -22,8 +22,8 @@ from fairseq.models.transformer import TransformerModel
 from fairseq.tasks.translation import TranslationConfig, TranslationTask
 
 import dorb_fairseq
-from scripts.benchmarks.baseline import SHAPE
 from scripts.benchmarks.common import Batch, forbid_ending
+from scripts.benchmarks.defaults import SHAPE
 
 USUAL = {"length": 16, "rollouts": 4, "batch": 32, "vocabulary": 4000}
 

@@ -16,7 +16,7 @@ from dorb_fairseq.pretrained import (
 )
 
 FORMAT_VERSION = 1
-FINGERPRINT = "vocabulary_fingerprint"  # a buffer too, since fine-tuning loads only weights
+FINGERPRINT = "vocabulary_fingerprint"  # a buffer's name: fine-tuning loads only weights
 
 
 @dataclass(frozen=True)

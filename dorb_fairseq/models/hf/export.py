@@ -60,7 +60,7 @@ def export(checkpoint: Path, out: Path, tokenizer: str | None = None) -> str:
             vocabulary.tokenizer.save_pretrained(folder)
         _make_ordinary(vocabulary.added_text, folder)
         (folder / "README.md").write_text(_card(blueprint), encoding="utf-8")
-        for weights_file in folder.glob("*.safetensors"):  # written for their owner's eyes only
+        for weights_file in folder.glob("*.safetensors"):  # or only their owner could read them
             shutil.copymode(folder / "README.md", weights_file)
     return blueprint.prefix
 
@@ -126,7 +126,7 @@ def _make_ordinary(tokens: set[str], folder: Path) -> None:
 
 
 def _is_flattened(data: Path) -> bool:
-    """Whether version 0.1 prepared it, for which a <mask> in a text was the token."""
+    """Whether version 0.1 prepared the folder. That version read a text's <mask> as the token."""
     return (data / MANIFEST_FILE).is_file() and not read_manifest(data).keeps_spacing
 
 

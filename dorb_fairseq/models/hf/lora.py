@@ -53,6 +53,6 @@ def adapted(saved: Weights, own: Weights) -> Weights:
     if adapters(saved) == adapters(own):
         return saved
     fresh = {key: x for key, x in own.items() if key == ALPHA or key.endswith((_DOWN, _UP))}
-    fresh |= {key: x * 0 for key, x in fresh.items() if key.endswith(_UP)}  # they may be trained
+    fresh |= {key: x * 0 for key, x in fresh.items() if key.endswith(_UP)}  # so they add nothing
     names = {key.replace(_BASE, "."): key for key in own}
     return fresh | {names.get(key, key): weight for key, weight in merged(saved).items()}

@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 class Seq2Seq(FairseqEncoderDecoderModel):
     is_pretrained = True  # so RL may start without a checkpoint
     takes_wanted = True
-    has_new_adapters = False  # whether a loaded checkpoint had others, or none
+    has_new_adapters = False  # whether the loaded checkpoint had other LoRA adapters, or none
 
     def __init__(self, network: Any, blueprint: Blueprint, task: Any) -> None:
         super().__init__(Encoder(task.source_dictionary), Decoder(task.target_dictionary))
@@ -37,7 +37,7 @@ class Seq2Seq(FairseqEncoderDecoderModel):
         self.decoder.opening = tuple(task.opening_tokens)
         self.register_buffer(FINGERPRINT, torch.tensor(list(bytes.fromhex(blueprint.vocabulary))))
         for module in network.modules():
-            if "Sinusoidal" in type(module).__name__:  # an exported model makes these anew
+            if "Sinusoidal" in type(module).__name__:  # fixed positions, which exports do not save
                 module.requires_grad_(False)
 
     @classmethod

@@ -1,6 +1,6 @@
 """Makes the benchmarks' default data and model, once, in runs/benchmarks/.
 
-    python -m scripts.benchmarks.baseline
+    python -m scripts.benchmarks.defaults
 
 The model is trained only until its outputs end at about the length of their references, since
 those lengths decide what an update costs.
