@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 Weights = dict[str, Any]
 
 _LARGEST_SHARE = 1 / 5  # of a run's time, for the candidates between its start and its end
-_TRAINING_PER_JUDGING = 6  # seconds for each of judging; 4 gives that share, the rest is margin
+_TRAINING_PER_JUDGING = 6  # seconds of training for each second of judging: 4, plus a margin
 _USUAL_STEP = 10  # candidates come at multiples of this many updates, or of a shorter round
 
 

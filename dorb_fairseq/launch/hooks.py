@@ -29,19 +29,20 @@ logger = logging.getLogger(__name__)
 
 _REDUCE_AFTER_BACKWARD = ("legacy_ddp", "no_c10d")
 
-_launch: Launch | None = None
+_launch: Launch | None = None  # only while it runs, since it keeps the trainer in memory
 
 
-def _open_launch() -> Launch | None:
-    return _launch if _launch and not _launch.is_closed else None
+def _forget_launch() -> None:
+    global _launch
+    _launch = None
 
 
 def _through_launch(name: str) -> Method:
     """A hook that leaves the call to the `Launch` method of that name, while one is open."""
 
     def hook(original: Method, *args: Any, **kwargs: Any) -> Any:
-        if launch := _open_launch():
-            return getattr(launch, name)(original, *args, **kwargs)
+        if _launch:
+            return getattr(_launch, name)(original, *args, **kwargs)
         return original(*args, **kwargs)
 
     return hook
@@ -62,8 +63,8 @@ def _add_defaults(script: dict[str, Any], add_defaults: Method, cfg: Any) -> Non
     """The script's first call with its whole config."""
     global _launch
     add_defaults(cfg)
-    _launch = None  # even if the next line refuses this command
-    _launch = Launch(script, cfg)
+    _forget_launch()  # even if the next line refuses this command
+    _launch = Launch(script, cfg, on_close=_forget_launch)
 
 
 @around(utils, "import_user_module")
@@ -85,7 +86,7 @@ def _is_worth_logging(record: logging.LogRecord) -> bool:
     if logger.isEnabledFor(logging.DEBUG):
         return True
     if isinstance(record.msg, nn.Module):
-        return not ((launch := _open_launch()) and config.is_ours(launch.cfg))
+        return not (_launch and config.is_ours(_launch.cfg))
     return not str(record.msg).startswith("detected shared parameter")
 
 
@@ -162,8 +163,8 @@ around(Trainer, "lr_step")(_through_launch("lr_step"))
 
 @around(Trainer, "state_dict")
 def _state_dict(state_dict: Method, trainer: Any) -> dict[str, Any]:
-    state, launch = state_dict(trainer), _open_launch()
-    state["extra_state"] |= resuming.extra_state(trainer) | (launch.extra_state() if launch else {})
+    state, of_launch = state_dict(trainer), _launch.extra_state() if _launch else {}
+    state["extra_state"] |= resuming.extra_state(trainer) | of_launch
     state["task_state"] = {**(state["task_state"] or {}), **vocabularies.record(trainer.task)}
     return state
 
@@ -200,8 +201,8 @@ def _load_into_trainer(load: Method, trainer: Any, filename: str, *args: Any, **
     with vocabularies.checking_against(trainer.task), checkpoint_files.naming_misfit([filename]):
         saved = load(trainer, filename, *args, **kwargs)
     resuming.keep_place_in_epoch(trainer, saved)
-    if launch := _open_launch():
-        resuming.keep_update_count(trainer, launch.plan.updates)
+    if _launch:
+        resuming.keep_update_count(trainer, _launch.plan.updates)
     return saved
 
 

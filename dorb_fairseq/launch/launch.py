@@ -7,7 +7,7 @@ import logging
 import math
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from functools import partial
@@ -34,9 +34,9 @@ logger = logging.getLogger(__name__)
 
 
 class Launch:
-    """One call of `fairseq-train`. `hooks.py` hands fairseq's function to each namesake here."""
+    """One call of `fairseq-train`. A method named after one of fairseq's functions wraps it."""
 
-    def __init__(self, script: dict[str, Any], cfg: Any) -> None:
+    def __init__(self, script: dict[str, Any], cfg: Any, on_close: Callable[[], None]) -> None:
         """Before anything is built or written. `script` is the globals of `fairseq_cli.train`."""
         self._script, self.cfg, self._launched = script, cfg, time.monotonic()
         self.plan = processes.decide_once(partial(save_dir.inspect, cfg))
@@ -45,10 +45,11 @@ class Launch:
             settings.settle(cfg, saved)
         self._changed = settings.changed(cfg, saved or {})
         self._held, self._stop = ExitStack(), StopRequest()
+        self._held.callback(on_close)
         self._run: Run | None = None
         self._best: BestCheckpoint | None = None
         self._saved_update: int | None = None
-        self._is_training = self.is_closed = False
+        self._is_training = False
         _forget_fairseqs_best()  # that of an earlier run in this process
 
     def load_checkpoint(self, load: Method, flags: Any, trainer: Any, **options: Any) -> Any:
@@ -67,7 +68,7 @@ class Launch:
                 elif has_other_measure and not self._is_over() and processes.rank() == 0:
                     self._set_best_aside()
         if self._is_over():
-            self._close()
+            self._held.close()
         return loaded, self._batches
 
     def train(self, train: Method, cfg: Any, trainer: Any, task: Any, batches: Any) -> Any:
@@ -134,9 +135,8 @@ class Launch:
         """What each checkpoint carries."""
         state: dict[str, Any] = {"origin": asdict(self.plan.origin)}
         if self._run:
-            state["dorb"] = self._run.state_dict() | {
-                "best": self._best and self._best.state_dict()
-            }
+            best = self._best and self._best.state_dict()
+            state["dorb"] = self._run.state_dict() | {"best": best}
         return state
 
     def _pretrained_start(self) -> Weights | None:
@@ -194,7 +194,7 @@ class Launch:
             if best and not best.has_judged(self._trainer.get_num_updates()):
                 self._save(best.judge())
             _tell(self._record(is_final=True))
-        self._close()
+        self._held.close()
 
     def _end_diverged(self, run: Run) -> None:
         rate = self.cfg.optimization.lr[0]
@@ -245,17 +245,10 @@ class Launch:
 
     def _logged_score(self) -> float:
         """--best-checkpoint-metric, where that is a value of fairseq's own validation."""
-        cfg, trainer = self.cfg, self._trainer
-        arguments = (
-            cfg,
-            trainer,
-            trainer.task,
-            self._batches,
-            cfg.dataset.valid_subset.split(",")[:1],
-        )
-        metric = cfg.checkpoint.best_checkpoint_metric
+        cfg, trainer, validate = self.cfg, self._trainer, self._script["validate"].__wrapped__
+        metric, splits = cfg.checkpoint.best_checkpoint_metric, cfg.dataset.valid_subset.split(",")
         try:
-            return self._script["validate"].__wrapped__(*arguments)[0]
+            return validate(cfg, trainer, trainer.task, self._batches, splits[:1])[0]
         except KeyError as error:
             if error.args != (metric,):
                 raise
@@ -283,16 +276,12 @@ class Launch:
             self._is_out_of_epochs() or self._trainer.get_lr() <= self.cfg.optimization.stop_min_lr
         )
 
-    def _close(self) -> None:
-        self.is_closed = True
-        self._held.close()
-
     @contextmanager
     def _ending_on_error(self) -> Iterator[None]:
         try:
             yield
         except BaseException:
-            self._close()
+            self._held.close()
             raise
 
 

@@ -6,6 +6,7 @@ import logging
 import math
 import re
 import shutil
+import weakref
 from unittest.mock import Mock
 
 import pytest
@@ -236,3 +237,18 @@ def test_rounds_reach_tensorboard_and_wandb(copy_data, fine_tune, tmp_path, monk
         assert {event.step: event.value for event in events.Scalars(tag)} == expected
         key, calls = f"train_inner/{tag}", wandb.log.call_args_list
         assert {c.kwargs["step"]: c.args[0][key] for c in calls if key in c.args[0]} == expected
+
+
+def test_a_finished_run_frees_its_model(copy_data, tmp_path, monkeypatch, caplog):
+    caplog.set_level(logging.WARNING, "fairseq_cli.train")  # a captured record would hold it
+    models, start = [], Run.open_files
+
+    def note_model(run, *args):
+        models.append(weakref.ref(run.validation.model))
+        start(run, *args)
+
+    monkeypatch.setattr(Run, "open_files", note_model)
+    flags = "--criterion scst --max-update 1 --disable-validation"
+    toy.train(copy_data, tmp_path, f"{toy.TRANSFORMER} {flags}")
+    gc.collect()
+    assert [model() for model in models] == [None]
