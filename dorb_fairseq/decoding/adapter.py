@@ -51,13 +51,6 @@ class LaidOutDecoder(SteppingDecoder, Protocol):
     def layout(self) -> Callable[[Any], Layout] | None: ...
 
 
-@runtime_checkable
-class PenalisedDecoder(Protocol):
-    """Each forward pass leaves a term for cross-entropy, such as a coverage loss."""
-
-    penalty: Tensor | None  # summed over the batch
-
-
 class ModelAdapter:
     """One interface to every kind of model."""
 
@@ -172,7 +165,9 @@ def without_dropout(model: nn.Module) -> Iterator[None]:
         yield
     finally:
         for module, mode in modes.items():
-            vars(module)["training"] = mode  # a module's own `setattr` is slow
+            # A module's own `setattr` is slow, but a scripted one keeps its mode elsewhere.
+            assign = setattr if isinstance(module, torch.jit.ScriptModule) else object.__setattr__
+            assign(module, "training", mode)
         for rnn, dropout in rnns.items():
             rnn.dropout = dropout
 
@@ -188,8 +183,9 @@ def projecting_only(decoder: Any, wanted: Tensor) -> Iterator[None]:
 
 
 def decoder_penalty(model: Any) -> Tensor | None:
-    """That of the latest forward pass."""
-    return model.decoder.penalty if isinstance(model.decoder, PenalisedDecoder) else None
+    """What the latest pass adds to the batch's summed cross-entropy, such as a coverage loss."""
+    # No protocol: from Python 3.12 on, one does not see a buffer or a wrapped module's attribute.
+    return getattr(model.decoder, "penalty", None)
 
 
 def with_decoder_penalty(criterion: Any) -> Any:

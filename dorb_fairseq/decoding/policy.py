@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -89,9 +90,8 @@ class Policy:
         return self.sample(0, with_greedy=True)
 
     def beam_search(self, flags: Beam) -> Outputs:
-        self._weights.check()
         unk = self.model.decoder.dictionary.unk()
-        with torch.inference_mode():
+        with self._weights.unchanged(), torch.inference_mode():
             tokens = search(self._stepper, self.rules, flags, unk, len(self.model.opening))
         return Outputs(torch.arange(self.batch_size, device=tokens.device), tokens.clone())
 
@@ -142,17 +142,18 @@ class Policy:
 
     def log_probs(self, outputs: Outputs) -> Tensor:
         """The distributions [N, V] that the N chosen tokens were drawn from, with gradients."""
-        self._weights.check()
         real, chosen = self.is_real(outputs), self.is_chosen(outputs)
         start = self.rules.start[outputs.inputs, None]
         previous = torch.cat([start, outputs.tokens[:, :-1]], dim=1).where(real, self.rules.pad)
         if self._packed:
             score = partial(packed_scores, self._packed, outputs.inputs, previous, real, chosen)
-            scores = self.model.as_forward_pass(score)
+            run = partial(self.model.as_forward_pass, score)
         else:
             net_input = {name: self._rows(x, outputs.inputs) for name, x in self._net_input.items()}
             net_input["prev_output_tokens"] = previous
-            scores = self.model.scores(net_input, chosen)
+            run = partial(self.model.scores, net_input, chosen)
+        with self._weights.unchanged():
+            scores = run()
         # In place and unseen by autograd, which saves a copy: no loss reads a banned token.
         self.rules.ban(scores.detach(), is_first_step=chosen.nonzero()[:, 1] == 0)
         return scores.log_softmax(-1)
@@ -182,9 +183,8 @@ class Policy:
         return torch.rand(like.shape, generator=self._generator).to(like.device)
 
     def _decode(self, inputs: Tensor, given: Tensor, noise: Tensor) -> Outputs:
-        self._weights.check()
         sync_interval = _GPU_SYNC_INTERVAL if self.is_accelerated else 1
-        with torch.inference_mode():
+        with self._weights.unchanged(), torch.inference_mode():
             tokens = decode(self._stepper, self.rules, inputs, given, noise, sync_interval)
         return Outputs(inputs, tokens.clone())  # autograd refuses inference tensors
 
@@ -220,20 +220,30 @@ class Sampler:
 
 
 class _WeightWatch:
-    """Notices that a model's weights have been written to or replaced."""
+    """Notices that a model's weights have been written to or replaced between its passes."""
 
     def __init__(self, model: torch.nn.Module) -> None:
         self._weights = list(model.parameters())
-        self._versions = self._read_versions()
-        # fairseq's optimizers write through `.data`, which no version counts. So a few values of
-        # each weight are watched too, through views.
-        self._views = [x.data.flatten()[:: x.numel() // 5 + 1] for x in self._weights]
-        self._values = torch.cat(self._views)
+        self._versions: list[tuple[int, int]] = []
+        self._remember()
 
-    def check(self) -> None:
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Around a pass, in which a model may write its own weights, as `max_norm` does."""
         is_same = torch.cat(self._views).allclose(self._values, rtol=0, atol=0, equal_nan=True)
         if not is_same or self._read_versions() != self._versions:
             raise RuntimeError("the model's weights have changed: use `policy.renewed()`")
+        try:
+            yield
+        finally:
+            self._remember()
+
+    def _remember(self) -> None:
+        # fairseq's optimizers write through `.data`, which no version counts. So a few values of
+        # each weight are watched too, through views.
+        if (versions := self._read_versions()) != self._versions:
+            self._views = [x.data.flatten()[:: x.numel() // 5 + 1] for x in self._weights]
+        self._versions, self._values = versions, torch.cat(self._views)
 
     def _read_versions(self) -> list[tuple[int, int]]:
         return [(weight._version, weight.data_ptr()) for weight in self._weights]

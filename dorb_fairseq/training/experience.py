@@ -39,9 +39,8 @@ class Experience:
     def weighted(self, weights: Mapping[str, float]) -> tuple[Tensor, Tensor]:
         """The weighted sums of `rewards`, [B, K], and of `extra_rewards`, [*]."""
         column = self.rewards.new_tensor([weights[name] for name in self.reward_names])
-        return (self.rewards * column).sum(-1).float(), (self.extra_rewards * column).sum(
-            -1
-        ).float()
+        own, extra = ((x * column).sum(-1).float() for x in (self.rewards, self.extra_rewards))
+        return own, extra
 
 
 class Credit(NamedTuple):

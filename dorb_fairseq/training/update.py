@@ -27,6 +27,8 @@ from dorb_fairseq.training.stopwatch import Stopwatch
 
 
 class Update:
+    """`__call__` collects, and `loss` learns from what was collected."""
+
     def __init__(
         self,
         cfg: TrainingConfig,

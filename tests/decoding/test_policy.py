@@ -184,3 +184,19 @@ def test_a_policy_refuses_to_run_once_the_weights_have_changed(copy_data, change
             use()
     plain = criterion.sampler.policy(model, batch).log_probs(samples)
     torch.testing.assert_close(policy.renewed().log_probs(samples), plain, rtol=1e-4, atol=1e-4)
+
+
+def test_a_model_may_change_its_own_weights_as_it_runs(copy_data):
+    model, criterion, batch = toy.build(copy_data, f"{toy.LSTM} --criterion apdc --rewards chrf")
+    model.decoder.embed_tokens.max_norm = 0.1  # each lookup shortens the rows that it reads
+    before = model.decoder.embed_tokens.weight.clone()
+    assert criterion(model, batch)[0].isfinite()
+    assert not model.decoder.embed_tokens.weight.equal(before)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_scripted_layer_gets_its_dropout_back():
+    model, ones = torch.nn.Sequential(torch.jit.script(torch.nn.Dropout(1.0))), torch.ones(3)
+    with without_dropout(model):
+        assert model(ones).tolist() == [1, 1, 1]
+    assert model(ones).tolist() == [0, 0, 0]
