@@ -4,7 +4,7 @@ import subprocess
 from fairseq import options
 from torch.distributed.run import get_args_parser
 
-from dorb_fairseq.criterions import config
+from dorb_fairseq.training import config
 from tests import toy
 
 SCRIPT = toy.ROOT / "examples" / "multi_node" / "train.sbatch"

@@ -7,10 +7,10 @@ import pytest
 from fairseq import options
 
 from dorb_fairseq import cli
-from dorb_fairseq.criterions import config
 from dorb_fairseq.prepared import read_manifest
 from dorb_fairseq.rewards.loading import BUILT_IN
 from dorb_fairseq.rewards.spec import parse_spec, split_list
+from dorb_fairseq.training import config
 from tests import toy
 
 

@@ -9,8 +9,8 @@ from itertools import pairwise
 import pytest
 
 from dorb_fairseq import cli
-from dorb_fairseq.criterions import config
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.training import config
 from examples import stages
 from studies import tables, workbench
 from studies.catalog import STUDIES
