@@ -115,6 +115,7 @@ def test_processes_connect_in_a_way_that_suits_their_devices(monkeypatch, has_gp
         distributed_utils.distributed_init(cfg)
 
 
+@pytest.mark.slow
 def test_a_spawned_worker_finds_the_plugin_imported_before_fairseq(tmp_path):
     (tmp_path / "dorb_fairseq_job.py").write_text(
         """

@@ -31,6 +31,7 @@ def assert_converted_as_fairseq_does(args):
     assert described(ours) == described(convert_namespace_to_omegaconf(args))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [

@@ -14,6 +14,7 @@ def start(copy_data, tmp_path_factory):
     return toy.train(copy_data, tmp_path_factory.mktemp("start"), f"{FLAGS} --max-update 1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "tolerance"),
     [("--criterion scst", 1e-6), ("--bf16 --ema-fp32", 0.02)],

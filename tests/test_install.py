@@ -5,6 +5,8 @@ import sysconfig
 import venv
 from pathlib import Path
 
+import pytest
+
 from tests import toy
 
 
@@ -14,6 +16,7 @@ def run(*command, cwd):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_a_built_wheel_trains_from_any_folder(copy_data, tmp_path):
     source = tmp_path / "source"
     leftovers = shutil.ignore_patterns(".*", "runs", "build", "*.egg-info", "__pycache__")

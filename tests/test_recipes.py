@@ -72,6 +72,7 @@ def test_the_translation_recipe_runs_from_raw_chinese_to_the_table_and_skips_wha
     assert (earlier / "mle/checkpoint_best.pt").exists()
 
 
+@pytest.mark.slow
 def test_a_failed_stage_shows_its_cause(tmp_path):
     for split in ("train", "dev", "test"):
         (tmp_path / f"{split}.xml").write_text("<benchmark>")
@@ -108,6 +109,7 @@ def commands_of(name, folder, **settings):
     return done, [line.removesuffix("\t").split("\t") for line in lines]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", ["paper", "cpu"])
 @pytest.mark.parametrize("name", ROWS)
 def test_every_row_of_a_papers_table_is_a_valid_command(name, size, tmp_path):
@@ -136,6 +138,7 @@ def test_a_misspelt_row_is_named(tmp_path):
     assert (done.returncode, "ROWS has hmm" in done.stderr) == (1, True)
 
 
+@pytest.mark.slow
 def test_a_missing_reward_model_stops_a_recipe_before_any_stage(tmp_path):
     done = recipe("webnlg", tmp_path, tmp_path / "work", ENTAILMENT_MODEL="./absent")
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)

@@ -11,6 +11,8 @@ from fairseq_cli import train as train_cli
 from dorb_fairseq.cli import main
 from tests import toy
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def released(shared, tmp_path, monkeypatch):

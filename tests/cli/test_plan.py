@@ -37,6 +37,7 @@ def plan(flags):
     return main(["plan", *flags.split()])
 
 
+@pytest.mark.slow
 def test_it_trains_saves_and_reports(capsys):
     assert plan("--test test.xml --epochs 5") == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]

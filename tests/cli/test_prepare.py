@@ -43,6 +43,7 @@ def test_prepare_reports_counts_without_importing_torch(monkeypatch):
     assert imported & {"sentencepiece", "torch", "fairseq"} == {"sentencepiece"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -44,6 +44,7 @@ def test_asked_words_past_the_vocabulary_size_join_it(vectors, prior):
     assert list(prior(f"cat --embeddings {vectors} --vocab-size 1 --also ant")[1]) == ["cat", "ant"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own", [True, False], ids=["checkpoint", "dictionary"])
 def test_the_prior_is_the_one_that_training_uses(copy_data, fine_tune, vectors, prior, own):
     flags = f"{fine_tune} --criterion apdc --prior-reference-share 0.6"
@@ -99,6 +100,7 @@ def test_bad_input_gets_one_line(copy_data, vectors, capsys, flags, message):
     assert message in line
 
 
+@pytest.mark.slow
 def test_glove_puts_a_kid_nearer_a_boy_than_an_apple(shared, prior):
     glove = shared / "data/glove/glove.6B.100d.top20k.txt.xz"
     _, shares = prior(f"boy --embeddings {glove} --vocab-size 2000 --top 1 --also apple kid")

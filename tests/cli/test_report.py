@@ -27,6 +27,7 @@ def imports(result):
     return {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
 
 
+@pytest.mark.slow
 def test_report_prints_warnings_and_the_path_without_importing_torch(monkeypatch):
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     result = dorb("report one new")
@@ -39,6 +40,7 @@ def test_report_prints_warnings_and_the_path_without_importing_torch(monkeypatch
     assert not imports(dorb("report --help")) & {"matplotlib", "jinja2"}
 
 
+@pytest.mark.slow
 def test_png_plots_have_print_resolution():
     assert main(["report", "one", "--out", "a/b.html", "--plots", "plots"]) == 0
     assert [path.name for path in Path("a").iterdir()] == ["b.html"]
@@ -47,6 +49,7 @@ def test_png_plots_have_print_resolution():
     assert imread("plots/length.png").shape[1] == 3.4 * 300
 
 
+@pytest.mark.slow
 def test_pdf_plots_embed_true_type_and_stay_in_their_folder():
     lines = simulate(2, schedule="weighted", start={"../a": 0.3, r"$\a": 0.5})
     save(Path("two"), [{**line, "length": None} for line in lines])
@@ -96,6 +99,7 @@ def test_the_page_never_replaces_a_log():
     assert "does not end in .html" in result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["png", "pdf"])
 def test_a_report_replaces_its_own_files_and_no_others(kind, capsys):
     save(Path("two"), simulate(2, schedule="weighted", start={"bleu": 0.5}))

@@ -120,6 +120,7 @@ def test_a_user_s_function_keeps_its_scale(dorb):
     assert dorb("--hyp hyp --ref ref --metrics own.py:size", own_py=code) == {"size": 20 / 3}
 
 
+@pytest.mark.slow
 def test_doubtful_scores_come_with_a_warning(dorb, caplog):
     dorb()
     assert not caplog.messages
@@ -201,6 +202,7 @@ def test_bad_flags(dorb, flags, message):
     assert message in dorb(f"--hyp hyp {flags}", status=1, short="a\n")
 
 
+@pytest.mark.slow
 def test_the_table_needs_neither_torch_nor_fairseq(tmp_path):
     (tmp_path / "text").write_text(REFERENCES)
     script = (
@@ -234,6 +236,7 @@ def test_outputs_may_cover_one_part_of_webnlg(dorb):
     assert dorb(f"{flags} --subset seen", **files) == pytest.approx({"rouge_l_seen": 87.5})
 
 
+@pytest.mark.slow
 def test_cider_of_a_part_is_weighted_by_that_part(dorb):
     entry = WEBNLG[
         WEBNLG.index('<entry category="Artist"') : WEBNLG.index('<entry category="City"')

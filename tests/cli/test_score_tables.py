@@ -345,6 +345,7 @@ def test_a_sources_rows_are_pooled_within_each_language(chrf):
     assert chrf(hyp=lines(["fein", "很好"]), ref=ref) == 100
 
 
+@pytest.mark.slow
 def test_e2e_as_published(chrf, shared):
     path = shared / "data/e2e/testset_w_refs.csv.xz"
     references = {}

@@ -186,6 +186,7 @@ def test_splitting_loses_no_word(text):
     assert lead(text, count=30).split() == text.split()
 
 
+@pytest.mark.slow
 def test_every_cnn_story_is_read(shared, tmp_path):
     with tarfile.open(shared / "data/cnndm/cnn_stories.tar.xz", "r|xz") as archive:
         for number, member in enumerate(archive):

@@ -83,6 +83,7 @@ def test_a_list_that_does_not_fit_is_refused(tmp_path, titles, message):
         list(read_squad([write(tmp_path / "a.json")], tmp_path / "list"))
 
 
+@pytest.mark.slow
 def test_the_du_test_split_has_its_published_size(shared):
     folder = shared / "data/squad/du_split"
     read = list(read_squad([folder], folder / "doclist-test.txt"))

@@ -170,6 +170,7 @@ def test_utf16_with_cr_line_ends_may_start_a_row_with_any_character():
     assert pairs("t.txt", "source\r一\r".encode("utf-16"), encoding="utf-16") == [("一",)]
 
 
+@pytest.mark.slow
 @in_one_folder
 @given(st.lists(st.text().filter(str.strip), min_size=2, max_size=2))
 def test_typed_formats_keep_any_text_exactly(texts):

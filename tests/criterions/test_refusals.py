@@ -6,6 +6,7 @@ from dorb_fairseq.errors import DorbError
 from tests import toy
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

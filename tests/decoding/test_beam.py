@@ -27,6 +27,7 @@ def half_trained(copy_data, fine_tune):
     return model, criterion, batch
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [

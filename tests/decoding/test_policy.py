@@ -76,6 +76,7 @@ def test_a_decoders_own_stepper_asks_nothing_more_of_its_model(copy_data):
     assert criterion.sampler.policy(model, batch).log_probs(samples).equal(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model_flags", "task_flags"),
     [(T, ""), (f"{toy.LSTM} --lr 5e-2", ""), (toy.BART, ""), (toy.MBART, toy.MBART_TASK)],

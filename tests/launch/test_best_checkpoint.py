@@ -18,6 +18,8 @@ from dorb_fairseq.training import stopwatch
 from dorb_fairseq.training.validation import ValidationSubset
 from tests import toy
 
+pytestmark = pytest.mark.slow
+
 CATS = f"--criterion scst --rewards {toy.REWARDS}:cats"
 REFERENCES = [[target for _, target in toy.copy_pairs(12, seed=2)]]
 

@@ -11,6 +11,8 @@ import pytest
 from tests import faults, forking, toy
 from tests.toy import updates_of
 
+pytestmark = pytest.mark.slow
+
 DORB = "--criterion dorb --rewards bleu,chrf --bandit-round 1 --save-interval-updates 2"
 DORB += " --validate-interval-updates 2"  # or the clock would choose further candidates
 

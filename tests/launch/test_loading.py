@@ -67,6 +67,7 @@ def last_words(monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("program", ["generate", "validate", "interactive"])
 def test_a_program_that_runs_a_model_ends_with_one_line(copy_data, cut, last_words, program):
     flags = ["--user-dir=dorb_fairseq", "--task=translation", "--batch-size=1", "--cpu"]
@@ -74,6 +75,7 @@ def test_a_program_that_runs_a_model_ends_with_one_line(copy_data, cut, last_wor
     assert re.fullmatch(f"fairseq-{program}: error: {cut} is cut short.*\n", said)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "line"),
     [
@@ -92,6 +94,7 @@ def test_training_ends_with_one_line(copy_data, checkpoint, cut, last_words, fla
     assert re.fullmatch(f"fairseq-train: error: {line}.*\n", said)
 
 
+@pytest.mark.slow
 def test_the_real_program_prints_that_line_and_exits_with_1(copy_data, cut):
     flags = ["--user-dir", "dorb_fairseq", "--path", cut]
     code, output = toy.run_program("fairseq-generate", copy_data, *flags, cwd=toy.ROOT)
@@ -100,6 +103,7 @@ def test_the_real_program_prints_that_line_and_exits_with_1(copy_data, cut):
     assert output.splitlines()[-1].startswith(f"fairseq-generate: error: {cut} is cut short")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["export {cut} --out {cut}.hf", "prior cat --checkpoint {cut}"])
 def test_dorb_ends_with_one_line(cut, capsys, command):
     assert cli.main(command.format(cut=cut).split()) == 1
@@ -132,6 +136,7 @@ def training_that(monkeypatch, last_words):
     return run
 
 
+@pytest.mark.slow
 def test_a_models_own_refusal_of_weights_gets_through_the_trainer(
     copy_data, checkpoint, fine_tune, tmp_path, monkeypatch
 ):

@@ -6,6 +6,8 @@ import pytest
 
 from tests import toy
 
+pytestmark = pytest.mark.slow
+
 PLUGIN = ("--user-dir", "dorb_fairseq", "--cpu")
 
 

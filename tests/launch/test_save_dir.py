@@ -14,6 +14,8 @@ from dorb_fairseq.criterions.criterion import DorbCriterion
 from dorb_fairseq.errors import DorbError
 from tests import forking, toy
 
+pytestmark = pytest.mark.slow
+
 DORB = "--criterion dorb --bandit-round 1 --max-len-b 8"
 
 

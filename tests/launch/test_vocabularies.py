@@ -45,6 +45,7 @@ def load(checkpoint, data, flags=""):
     return checkpoint_utils.load_model_ensemble([str(checkpoint)], task=task)[0][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("lang", "side"), [("en", "source"), ("de", "target")])
 def test_generating_is_refused_when_two_ids_are_swapped(checkpoint, edited, lang, side):
     data = edited(swap_two, [lang])
@@ -52,6 +53,7 @@ def test_generating_is_refused_when_two_ids_are_swapped(checkpoint, edited, lang
         load(checkpoint, data)
 
 
+@pytest.mark.slow
 def test_so_are_validating_fine_tuning_and_resuming(checkpoint, fine_tune, edited, tmp_path):
     data = edited(swap_two)
     with pytest.raises(DorbError, match=REFUSAL):  # as `fairseq-validate` loads
@@ -63,6 +65,7 @@ def test_so_are_validating_fine_tuning_and_resuming(checkpoint, fine_tune, edite
         toy.train(data, begun, f"{toy.TRANSFORMER} --max-update 111")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "edit",
     [
@@ -82,10 +85,12 @@ def unrecorded(checkpoint, tmp_path):
     return path
 
 
+@pytest.mark.slow
 def test_a_checkpoint_without_a_record_loads_as_before(unrecorded, edited):
     assert load(unrecorded, edited(swap_two))
 
 
+@pytest.mark.slow
 def test_but_its_weights_give_away_another_size(unrecorded, edited):
     with pytest.raises(DorbError, match=f"^{unrecorded} {REFUSAL}, of 16 tokens where .* has 17"):
         load(unrecorded, edited(lambda lines: [*lines, "ibis 1\n"]))

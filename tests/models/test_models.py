@@ -149,6 +149,7 @@ def test_settings_that_cannot_work_are_refused(copy_data, flags, message):
         toy.build(copy_data, flags)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["webnlg", "squad", "cnndm"])
 def test_candidates_are_decoded_as_fairseq_generate_does(system, tmp_path, name):
     chosen = system(name)

@@ -21,6 +21,7 @@ def assert_averages_two_updates(data, folder, flags):
         torch.testing.assert_close(after[name], expected, msg=name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", ["", "--lora-rank 2 --ema-fp32"])
 def test_a_pretrained_model_with_tied_weights(pretrained, tmp_path, more):  # noqa: F811
     system = pretrained("t5")

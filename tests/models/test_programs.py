@@ -11,6 +11,8 @@ from fairseq_cli import generate, interactive
 from dorb_fairseq.prepared import read_examples
 from tests import toy
 
+pytestmark = pytest.mark.slow
+
 TYPED = {
     "webnlg": {
         "Zoë | homeTown | 1,204.5": "1,204.5 is home to (Zoë).",

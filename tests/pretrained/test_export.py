@@ -12,6 +12,7 @@ from tests import toy
 TRAINING = "--lr 2e-2 --max-update 4 --disable-validation"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "more"),
     [

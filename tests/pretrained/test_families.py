@@ -99,6 +99,7 @@ def assert_scores_are_not_scaled(model, batch):
     torch.testing.assert_close(scores, states[0] @ network.lm_head.weight[:100].T)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_family_is_prepared_trained_by_rl_and_exported(tmp_path, name):
     start, data, languages = (
@@ -165,6 +166,7 @@ def test_mbart_25_is_refused(tmp_path, capsys, name):
     assert "does not end a text with EOS" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_decoder_only_model_lends_its_tokenizer_and_is_itself_refused(tmp_path):
     from_hub(transformers.AutoConfig, "openai-community/gpt2")
     assert prepare(tmp_path, "openai-community/gpt2") == 0

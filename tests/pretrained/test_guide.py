@@ -7,10 +7,13 @@ import subprocess
 import sys
 from importlib.metadata import entry_points
 
+import pytest
+
 from tests import toy
 from tests.rewards.learned.conftest import nli, tiny  # noqa: F401
 
 
+@pytest.mark.slow
 def test_the_guide_runs(pretrained, nli, tmp_path, monkeypatch, capsys):  # noqa: F811
     guide = (toy.ROOT / "docs/guide.md").read_text()
     for written, used in (

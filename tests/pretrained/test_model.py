@@ -22,6 +22,7 @@ def real_t5(pretrained):
     return pretrained("google-t5/t5-small")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [*KINDS, "real t5-small"])
 @torch.no_grad()
 def test_logits_and_greedy_outputs_equal_those_of_transformers(pretrained, kind):

@@ -89,6 +89,7 @@ def test_flags_that_do_not_fit_are_refused(pretrained, tmp_path, capsys):
         assert message in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_sources_alone_train_on_a_reward_that_reads_a_column(pretrained, tmp_path):
     system = pretrained("t5")
     rows = [

@@ -46,12 +46,14 @@ def prepare(folder, texts, vocabulary):
     return awkward.prepare(folder, texts, vocabulary, prefix=vocabulary.prefix, spellings={})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BYTE_LEVEL)
 @given(text=awkward.any_text)
 def test_a_byte_level_tokenizer_keeps_any_text(real, name, text):
     assert come_back(real(name), text) == (text, set())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", T5)
 @given(text=awkward.texts_of(*awkward.WORDS, *awkward.SPACES, "<sep>", "<extra_id_0>"))
 def test_t5_changes_only_spacing_and_says_so(real, name, text):
@@ -77,6 +79,7 @@ def test_a_source_gets_the_tokenizers_own_ids(real, name, text):
     assert vocabulary.source_ids(text) == own + [vocabulary.eos] * ("gpt2" in name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BYTE_LEVEL)
 def test_rewards_get_the_reference_back(real, tmp_path, name):
     texts = [*TEXTS, *ADDED, "a café in New York"]
@@ -84,6 +87,7 @@ def test_rewards_get_the_reference_back(real, tmp_path, name):
     assert awkward.read_back(tmp_path) == [[f"Say: {text}" for text in texts], texts]
 
 
+@pytest.mark.slow
 def test_t5_earns_the_top_reward_though_it_loses_spacing(real, tmp_path):
     texts = [*TEXTS[:5], *ADDED]
     manifest = prepare(tmp_path, texts, real(T5[0]))

@@ -17,6 +17,7 @@ from tests.models.conftest import as_cnndm, as_squad, as_webnlg, name_rows
 SHORT = "--max-output-length 8 --max-update 2 --disable-validation"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("criterion", ["scst", "dorb", "apdc", "mixer", "rl4nmt", "otrl"])
 @pytest.mark.parametrize("kind", ["t5", "bart", "marian", "pegasus"])
 def test_every_criterion_has_a_gradient_for_every_trained_weight(pretrained, kind, criterion):
@@ -31,6 +32,7 @@ def test_every_criterion_has_a_gradient_for_every_trained_weight(pretrained, kin
     assert all(p.grad.any() for p in model.parameters() if p.requires_grad and p.dim() == 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "write", "suffix", "task", "spelled"),
     [
@@ -60,6 +62,7 @@ def test_each_text_task_trains_and_generates(
     assert len(toy.generate(data, checkpoint, f"--task {task} --max-len-b 4")) == len(batch["id"])
 
 
+@pytest.mark.slow
 def test_a_run_with_lora_and_the_kl_penalty_resumes_exactly(pretrained, tmp_path, caplog):
     system = pretrained("t5")
     flags = f"{system.flags} {SHORT} --criterion scst --rewards chrf --lora-rank 2 --kl-weight 1"
@@ -75,6 +78,7 @@ def test_a_run_with_lora_and_the_kl_penalty_resumes_exactly(pretrained, tmp_path
     )
 
 
+@pytest.mark.slow
 def test_lora_trains_only_adapters_and_passes_to_and_from_runs_without(pretrained, tmp_path):
     system = pretrained("flan")
     flags = f"{system.flags} --lr 1e-2 {SHORT}"
@@ -130,6 +134,7 @@ def test_wrong_models_and_flags_are_refused_by_name(pretrained, tmp_path):
             toy.build(system.data, f"{system.flags} {flags}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["t5", "bart", "pegasus"])
 def test_candidates_are_decoded_as_fairseq_generate_does(pretrained, tmp_path, kind):
     system, decoding = pretrained(kind), "--beam 3 --max-len-b 7"
@@ -145,6 +150,7 @@ def test_the_first_score_is_near_the_top_of_the_log(pretrained, tmp_path, caplog
     assert caplog.text[: caplog.text.index("before training: bleu")].count("\n") < 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_first_stage", [False, True])
 def test_the_start_is_judged_anew_without_the_trained_adapters(
     pretrained, tmp_path, has_first_stage

@@ -141,6 +141,7 @@ def test_a_score_that_is_not_a_number_is_left_out():
     assert "BLEU 25.0" in text_of(page_of(as_run(lines)))
 
 
+@pytest.mark.slow
 def test_a_long_run_gives_a_small_page():
     lines = simulate(100, schedule="hm") * 100
     page = page_of(as_run([{**line, "update": n} for n, line in enumerate(lines, 1)]))
@@ -164,6 +165,7 @@ document.body.append(frame);
 </script>"""
 
 
+@pytest.mark.slow
 def test_a_browser_draws_every_plot_within_a_phones_width(awkward_page, tmp_path):
     browser = shutil.which("chromium") or pytest.skip("needs chromium on PATH")
     probe = tmp_path / "probe.html"

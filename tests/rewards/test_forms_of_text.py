@@ -39,6 +39,7 @@ def one(reward, output, reference):
     return reward([output], [Example("", [reference])])[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "lang"), CASES)
 def test_a_perfect_output_earns_the_top_reward(name, lang):
     reward = load(name, lang)

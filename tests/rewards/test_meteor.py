@@ -20,6 +20,7 @@ PAIRS = [
 ]
 
 
+@pytest.mark.slow
 @needs_meteor
 def test_scores_equal_the_jar_s_own_and_markers_stay_text():
     hypotheses = [hypothesis for hypothesis, _ in PAIRS]

@@ -37,6 +37,7 @@ def test_the_next_caption_decides_about_a_final_initial():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("java"), reason="the Stanford tokenizer needs Java")
 def test_equals_the_stanford_tokenizer_on_coco_and_flickr8k(shared, coco_captions):
     peer = pytest.importorskip("pycocoevalcap.tokenizer.ptbtokenizer").PTBTokenizer()

@@ -10,6 +10,8 @@ import pytest
 
 from dorb_fairseq.cli import main
 
+pytestmark = pytest.mark.slow
+
 # Of different lengths, so that batching reorders them.
 ENTRIES = {
     "Oak_Mill | roofColour | green && Oak_Mill | height | 12": "Oak Mill is green (12 m).",

@@ -79,6 +79,7 @@ def run(program, parser, flags):
     return log, *([text for _, text in lines] for lines in found)
 
 
+@pytest.mark.slow
 def test_a_model_learns_to_look_goes_on_with_rl_and_captions_a_new_image(data, tmp_path, capsys):
     flags = f"{TOP_DOWN} --decoder-hidden-size 48 --dropout 0 --batch-size 16"
     flags += " --save-interval 99 --validate-interval 99"

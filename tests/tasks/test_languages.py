@@ -44,6 +44,7 @@ def data(tmp_path_factory):
     return folder / "bin"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "tags",
     [

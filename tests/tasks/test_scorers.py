@@ -95,6 +95,7 @@ def eval_bleu(data):
     return task._inference_with_bleu(task.sequence_generator, batch, model).score
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("lang", "tokenize", "references"),
     [

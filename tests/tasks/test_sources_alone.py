@@ -99,6 +99,7 @@ def inference_batch(task, end=None):
     return whole(task.build_dataset_for_inference(sources, list(map(len, sources))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model_flags", "task", "end"), [(toy.TRANSFORMER, "", None), (toy.MBART, toy.MBART_TASK, -1)]
 )

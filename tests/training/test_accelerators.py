@@ -172,12 +172,14 @@ def train_briefly(data, folder, flags):
     assert all(weight.isfinite().all() for weight in toy.trained_weights(checkpoint).values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flag", ["--bf16", f"--fp16 --fp16-init-scale {2**17}"])
 def test_fairseq_train_runs_in_half_precision(copy_data, fine_tune, tmp_path, flag):
     """That loss scale is past float16's range, so the first batches overflow."""
     train_briefly(copy_data, tmp_path, f"{fine_tune} --rollout-stride 3 {flag}")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("flag", ["", "--bf16", "--fp16", "--amp"])
 def test_fairseq_train_runs_on_a_gpu(copy_data, fine_tune, tmp_path, monkeypatch, flag):

@@ -8,6 +8,8 @@ import torch
 
 from tests import faults, forking, toy
 
+pytestmark = pytest.mark.slow
+
 # 11 batches over 2 ranks leave one a filler, in the third update of an epoch at --update-freq 2.
 ROUNDS = "--rewards bleu,chrf --bandit-round 1 --save-interval 99 --disable-validation"
 INPUTS = 88

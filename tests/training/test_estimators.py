@@ -65,6 +65,7 @@ def gradient(loss, model):
     return torch.cat([p.grad.flatten() for p in model.parameters() if p.grad is not None])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [
@@ -97,6 +98,7 @@ def test_mean_gradient_is_the_exact_policy_gradient(data, flags):
     assert (torch.stack(estimates).mean(0) - exact).norm() < 0.03 * exact.norm()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "advantage", ["learned", "shaped", "rollout", "rollout --rollout-stride 2"]
 )

@@ -103,6 +103,7 @@ def lacks_gradient(name, norm):
 
 
 # One test, as each of several could land on another worker and make all the runs again.
+@pytest.mark.slow
 def test_each_precision_makes_the_float32_step_and_reaches_every_weight(shared, tmp_path):
     reports = reports_of(RUNS, shared, tmp_path)
 

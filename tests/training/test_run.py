@@ -29,6 +29,7 @@ def logged(caplog, tag):
     return [json.loads(record.getMessage()) for record in caplog.records if record.name == tag]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "criterion", ["scst", "dorb", "apdc --apdc-beta 0.01", "mixer --mixer-interval 2"]
 )
@@ -39,6 +40,7 @@ def test_training_raises_the_reward(copy_data, fine_tune, tmp_path, criterion):
     assert last["scores"]["cats"] > last["start_scores"]["cats"] + 0.3
 
 
+@pytest.mark.slow
 def test_rounds_and_validation_score_what_fairseq_generate_prints(
     copy_data, fine_tune, tmp_path, caplog
 ):
@@ -77,6 +79,7 @@ def test_rounds_and_validation_score_what_fairseq_generate_prints(
     assert "example reference: " in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [
@@ -99,6 +102,7 @@ def test_a_resumed_run_equals_one_that_never_stopped(copy_data, fine_tune, tmp_p
     toy.assert_same_weights(parts, whole)
 
 
+@pytest.mark.slow
 def test_the_log_goes_back_to_the_checkpoint_and_travels_with_it(copy_data, fine_tune, tmp_path):
     flags = f"{fine_tune} {THREE} --max-update 9 --save-interval-updates 4"
     toy.train(copy_data, tmp_path, flags)
@@ -112,6 +116,7 @@ def test_the_log_goes_back_to_the_checkpoint_and_travels_with_it(copy_data, fine
         assert [path.read_text() for path in folder.glob("bandit*")] == [expected]
 
 
+@pytest.mark.slow
 def test_a_reward_may_run_in_other_batches_after_a_resume(copy_data, fine_tune, tmp_path):
     (tmp_path / "own.py").write_text("def one(outputs, _, **options): return [1] * len(outputs)")
     flags = f"{fine_tune} --criterion scst --bandit-round 1 --rewards {tmp_path}/own.py:one"
@@ -130,6 +135,7 @@ def test_repeated_false_starts_leave_one_old_log(tmp_path):
     assert found == {"bandit.jsonl": 0, "bandit.jsonl.1": 3}
 
 
+@pytest.mark.slow
 def test_updates_leave_nothing_behind(copy_data, fine_tune, tmp_path, monkeypatch):
     counts, advance_to = [], Run.advance_to
 
@@ -153,6 +159,7 @@ def test_updates_leave_nothing_behind(copy_data, fine_tune, tmp_path, monkeypatc
     assert later_objects - objects < 22  # under one an update; each round keeps its scores
 
 
+@pytest.mark.slow
 def test_a_new_run_from_an_rl_checkpoint_starts_its_own_schedule(copy_data, fine_tune, tmp_path):
     checkpoint = toy.train(copy_data, tmp_path, f"{fine_tune} {THREE} --max-update 4")
     flags = f"{fine_tune} {THREE} --rewards ter --finetune-from-model {checkpoint} --max-update 3"
@@ -160,6 +167,7 @@ def test_a_new_run_from_an_rl_checkpoint_starts_its_own_schedule(copy_data, fine
     assert [(line["update"], line["arm"]) for line in toy.run_log(tmp_path / "new")] == [(3, "ter")]
 
 
+@pytest.mark.slow
 def test_a_skipped_update_is_no_part_of_a_round(copy_data, fine_tune, tmp_path, monkeypatch):
     calls = []
     train_step = FairseqTask.train_step
@@ -177,6 +185,7 @@ def test_a_skipped_update_is_no_part_of_a_round(copy_data, fine_tune, tmp_path, 
     assert [line["update"] for line in toy.run_log(tmp_path)] == [3, 6]
 
 
+@pytest.mark.slow
 def test_random_weights_are_warned_of(copy_data, fine_tune, tmp_path, caplog):
     flags = "--criterion scst --max-update 1 --disable-validation"
     toy.train(copy_data, tmp_path / "a", f"{fine_tune} {flags}")
@@ -185,6 +194,7 @@ def test_random_weights_are_warned_of(copy_data, fine_tune, tmp_path, caplog):
     assert "RL learns little from random weights" in caplog.text
 
 
+@pytest.mark.slow
 def test_progress_holds_what_the_report_shows(copy_data, fine_tune, tmp_path):
     flags = f"{fine_tune} --criterion apdc --rewards chrf --bandit-round 2 --apdc-alpha 3 --lr 1e-2"
     toy.train(copy_data, tmp_path, f"{flags} --max-update 2")
@@ -207,6 +217,7 @@ def test_progress_holds_what_the_report_shows(copy_data, fine_tune, tmp_path):
         assert sample["prior_weights"] == pytest.approx(weights)
 
 
+@pytest.mark.slow
 def test_rounds_reach_tensorboard_and_wandb(copy_data, fine_tune, tmp_path, monkeypatch, caplog):
     caplog.set_level(logging.INFO)
     wandb = Mock()

@@ -14,6 +14,7 @@ from dorb_fairseq.rewards import Example, load_reward
 from tests import toy
 
 
+@pytest.mark.slow
 def test_training_keeps_the_reward_model_out_and_resumes_exactly(
     copy_data, fine_tune, nli, tmp_path
 ):
@@ -33,6 +34,7 @@ def test_training_keeps_the_reward_model_out_and_resumes_exactly(
     assert not torch.equal(*(s["model"]["decoder.layers.0.fc1.weight"] for s in (tuned, start)))
 
 
+@pytest.mark.slow
 def test_training_does_not_start_without_what_a_reward_needs(
     copy_data, fine_tune, reader, tmp_path
 ):

@@ -52,6 +52,7 @@ def test_a_paraphrase_outscores_an_unrelated_question(model):
     assert paraphrase > 10 * unrelated
 
 
+@pytest.mark.slow
 def test_the_true_question_outscores_another_about_the_paragraph():
     qap = load_reward(f"qap:model={on_hub(READER)}:max_length=128")
     questions = {"1932": "When did the bridge open?", "Mary Holt": "Who designed the bridge?"}
@@ -65,6 +66,7 @@ def test_the_true_question_outscores_another_about_the_paragraph():
             assert true > 0.5 or context != PARAGRAPH
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["entailment", "faithfulness"])
 def test_a_changed_fact_loses_and_padding_does_not_pay(name):
     padded = [f"{TRUE} He also wrote many famous novels.", f"{TRUE} {TRUE} {TRUE}"]
