@@ -4,6 +4,7 @@ import argparse
 import json
 import logging
 import re
+from contextlib import suppress
 from dataclasses import fields
 from enum import Enum
 from typing import Any
@@ -15,7 +16,7 @@ from omegaconf import OmegaConf, open_dict
 from dorb_fairseq.decoding.beam import Beam
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.flags import flag_name
-from dorb_fairseq.rewards.spec import split_list
+from dorb_fairseq.rewards.spec import parse_spec, split_list
 
 logger = logging.getLogger(__name__)
 
@@ -221,7 +222,10 @@ def _choose_metric(cfg: Any, saved: Settings | None) -> None:
         if saved and (saved[METRIC] != "loss" or "criterion.beam" in saved):
             metric, maximize = saved[METRIC], saved[MAXIMIZE]
     # Nobody wants the lowest of these.
-    maximize |= metric in (BY_REWARDS, "bleu", "accuracy") or metric.startswith("reward_")
+    maximize |= metric in (BY_REWARDS, "mean", "bleu", "accuracy") or metric.startswith("reward_")
+    with suppress(DorbError):  # loading a malformed reward will say what is wrong with it
+        specs = split_list(f"{cfg.criterion.rewards},{cfg.criterion.bandit_metrics or ''}")
+        maximize |= any(parse_spec(spec).logged_name == metric for spec in specs)
     flags.best_checkpoint_metric, flags.maximize_best_checkpoint_metric = metric, maximize
     if cfg.lr_scheduler._name == "reduce_lr_on_plateau":
         cfg.lr_scheduler.maximize_best_checkpoint_metric = maximize

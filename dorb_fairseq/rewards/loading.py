@@ -59,7 +59,7 @@ def load_reward(spec: str, lang: str = "en") -> Reward:
     try:
         parsed = parse_spec(spec)
         reward = _load_own(parsed, lang) if parsed.location else _load_built_in(parsed, lang)
-        name = str(parsed.options.get("name", reward.name))
+        name = parsed.logged_name
         if not re.fullmatch(r"[\w.+-]+", name):
             raise DorbError(f"the name {name!r} may hold only letters, digits and _ . + -")
     except DorbError as error:

@@ -13,6 +13,10 @@ class Spec:
     name: str
     options: dict[str, Any]
 
+    @property
+    def logged_name(self) -> str:
+        return str(self.options.get("name", self.name if self.location else self.name.lower()))
+
 
 def parse_spec(text: str) -> Spec:
     first, *parts = _split_outside_values(text, ":")

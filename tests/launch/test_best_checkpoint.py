@@ -115,8 +115,9 @@ def test_candidates_are_decoded_as_the_user_says(copy_data, fine_tune, start, tm
 
 @pytest.mark.parametrize(
     ("metric", "kept"),
-    [("", 9), ("loss", 0), ("reward_chrf", 0), ("reward_ter", 0), ("reward_cats", 9)],
-)
+    [("", 9), ("loss", 0), ("reward_chrf", 0), ("reward_ter", 0), ("reward_cats", 9),
+     ("chrf", 0), ("ter", 0), ("cats", 9), ("mean", 9)],
+)  # fmt: skip
 def test_a_named_metric_decides(copy_data, fine_tune, tmp_path, metric, kept):
     flags = f"{fine_tune} {CATS} --bandit-metrics chrf,ter --lr 5e-3 --max-update 9 --max-len-b 12"
     toy.train(copy_data, tmp_path, f"{flags} {metric and '--best-checkpoint-metric'} {metric}")
