@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from dorb_fairseq.decoding.kernels import GREEDY
 from dorb_fairseq.decoding.rules import OutputRules
 from dorb_fairseq.decoding.transformer.packed import packed_scores
 from dorb_fairseq.decoding.transformer.stepper import TransformerStepper
-from dorb_fairseq.decoding.tree import Stepper, decode
+from dorb_fairseq.decoding.tree import PrefixTree, Stepper, decode
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +27,22 @@ _GPU_SYNC_INTERVAL = 8  # decoding steps between two host syncs
 class Outputs(NamedTuple):
     inputs: Tensor  # [P], the batch row of each output
     tokens: Tensor  # [P, T], ending in the stop token, then padding
+
+
+class Rescored(NamedTuple):
+    """The distributions that N chosen tokens were drawn from. Equal prefixes share a row."""
+
+    log_probs: Tensor  # [M, V]
+    rows: Tensor  # [N]
+    states: Tensor | None  # [N, C], what the decoder's output layer read, if that was asked for
+
+    def of(self, tokens: Tensor) -> Tensor:
+        """The log-probabilities [N] of a token [N] at each step."""
+        return self.log_probs.flatten().gather(0, self.rows * self.log_probs.size(1) + tokens)
+
+    def whole(self) -> Tensor:
+        """[N, V]."""
+        return self.log_probs.index_select(0, self.rows)
 
 
 @dataclass
@@ -61,11 +77,15 @@ class Policy:
         generator: torch.Generator | None = None,
         tuned: bool = True,
         for_gradients: bool = False,
+        temperature: float = 1.0,
     ) -> None:
-        """With `for_gradients`, `log_probs` reuses the encoder's pass where it can."""
+        """With `for_gradients`, `rescore` reuses the encoder's pass where it can.
+
+        Sampling and re-scoring both divide the model's scores by the `temperature`.
+        """
         self.model, self.rules, self.batch_size = model, rules, len(rules.start)
         self._net_input, self._generator = net_input, generator
-        self._options = tuned, for_gradients
+        self._options, self._temperature = (tuned, for_gradients, temperature), temperature
         make_layout = model.layout_maker(rules.forced.size(1)) if tuned else None
         is_packed = for_gradients and make_layout is not None and not model.recomputes_activations
         with torch.set_grad_enabled(is_packed and torch.is_grad_enabled()):
@@ -140,23 +160,28 @@ class Policy:
                 inputs, given, noise = inputs[size:], given[size:], noise[size:]
         self._stepper.restart()  # the gradient's pass needs the memory
 
-    def log_probs(self, outputs: Outputs) -> Tensor:
-        """The distributions [N, V] that the N chosen tokens were drawn from, with gradients."""
+    def rescore(self, outputs: Outputs, with_states: bool = False) -> Rescored:
+        """With gradients. A prefix that several outputs share is computed once."""
         real, chosen = self.is_real(outputs), self.is_chosen(outputs)
         start = self.rules.start[outputs.inputs, None]
         previous = torch.cat([start, outputs.tokens[:, :-1]], dim=1).where(real, self.rules.pad)
-        if self._packed:
-            score = partial(packed_scores, self._packed, outputs.inputs, previous, real, chosen)
-            run = partial(self.model.as_forward_pass, score)
-        else:
-            net_input = {name: self._rows(x, outputs.inputs) for name, x in self._net_input.items()}
-            net_input["prev_output_tokens"] = previous
-            run = partial(self.model.scores, net_input, chosen)
-        with self._weights.unchanged():
-            scores = run()
+        tree = PrefixTree.of(outputs.inputs, previous, real)
+        inputs, previous = outputs.inputs[tree.firsts], previous[tree.firsts]
+        wanted = tree.is_node & chosen[tree.firsts]
+        recording = self.model.recording_states(wanted) if with_states else nullcontext()
+        with self._weights.unchanged(), recording as states:
+            if self._packed:
+                score = partial(packed_scores, self._packed, inputs, previous, tree, wanted)
+                scores = self.model.as_forward_pass(score)
+            else:
+                net_input = {name: self._rows(x, inputs) for name, x in self._net_input.items()}
+                scores = self.model.scores(net_input | {"prev_output_tokens": previous}, wanted)
+        if self._temperature != 1:
+            scores = scores / self._temperature
         # In place and unseen by autograd, which saves a copy: no loss reads a banned token.
-        self.rules.ban(scores.detach(), is_first_step=chosen.nonzero()[:, 1] == 0)
-        return scores.log_softmax(-1)
+        self.rules.ban(scores.detach(), is_first_step=wanted.nonzero()[:, 1] == 0)
+        rows = (wanted[tree.is_node].cumsum(0) - 1)[tree.nodes[chosen]]
+        return Rescored(scores.log_softmax(-1), rows, states[-1][rows] if states else None)
 
     def is_real(self, outputs: Outputs) -> Tensor:
         """[P, T], false on padding."""
@@ -185,7 +210,9 @@ class Policy:
     def _decode(self, inputs: Tensor, given: Tensor, noise: Tensor) -> Outputs:
         sync_interval = _GPU_SYNC_INTERVAL if self.is_accelerated else 1
         with self._weights.unchanged(), torch.inference_mode():
-            tokens = decode(self._stepper, self.rules, inputs, given, noise, sync_interval)
+            tokens = decode(
+                self._stepper, self.rules, inputs, given, noise, sync_interval, self._temperature
+            )
         return Outputs(inputs, tokens.clone())  # autograd refuses inference tensors
 
 
@@ -206,6 +233,7 @@ class Sampler:
         given: Tensor | int = 0,
         for_gradients: bool = False,
         limits: Tensor | None = None,
+        temperature: float = 1.0,
     ) -> Policy:
         """Outputs open with the first `given` [B] tokens of their references.
 
@@ -215,8 +243,8 @@ class Sampler:
             limits = self.codec.length_limits(batch, self.max_len_a, self.max_len_b)
         limits = limits.clamp(max=int(model.max_decoder_positions()) - 1)
         rules = self.codec.rules(batch, limits, given)
-        adapter = ModelAdapter(model)
-        return Policy(adapter, batch["net_input"], rules, generator, self.tuned, for_gradients)
+        options = self.tuned, for_gradients, temperature
+        return Policy(ModelAdapter(model), batch["net_input"], rules, generator, *options)
 
 
 class _WeightWatch:

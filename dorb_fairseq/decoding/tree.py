@@ -5,7 +5,7 @@ differ only in which tokens are given and how the rest are picked. Walks draw in
 sharing a node changes the cost and never the distribution.
 """
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -31,6 +31,30 @@ class Stepper(Protocol):
         """
 
 
+class PrefixTree(NamedTuple):
+    """The distinct prefixes of P finished outputs, of which U differ."""
+
+    firsts: Tensor  # [U], one output of each kind
+    is_node: Tensor  # [U, T], true at one step for each distinct prefix: N in all
+    nodes: Tensor  # [P, T], the number of each step's prefix, in the order of `is_node`
+
+    @classmethod
+    def of(cls, inputs: Tensor, previous: Tensor, is_real: Tensor) -> "PrefixTree":
+        """For outputs of the batch rows `inputs` [P], whose steps read `previous` [P, T]."""
+        # Sorted, so a row shares its longest prefix with the one before it.
+        keys = torch.column_stack([inputs, previous.where(is_real, -1)])
+        rows, kinds = keys.unique(dim=0, return_inverse=True)
+        differs = rows.diff(dim=0, prepend=rows[:1] - 1) != 0
+        is_node = (differs.cumsum(1)[:, 1:] > 0) & (rows[:, 1:] >= 0)
+        numbers = is_node.flatten().cumsum(0).view_as(is_node) - 1
+        nodes = numbers.where(is_node, 0).cummax(0).values  # a shared step takes the one above
+        outputs = torch.arange(len(inputs), device=inputs.device)
+        firsts = outputs.new_empty(len(rows)).scatter_reduce_(
+            0, kinds, outputs, "amin", include_self=False
+        )
+        return cls(firsts, is_node, nodes[kinds])
+
+
 def decode(
     stepper: Stepper,
     rules: OutputRules,
@@ -38,6 +62,7 @@ def decode(
     given: Tensor,
     noise: Tensor,
     sync_interval: int = 1,
+    temperature: float = 1.0,
 ) -> Tensor:
     """Completes P walks and returns their tokens [P, *], each ending in `stop`, then padding.
 
@@ -59,6 +84,8 @@ def decode(
         parents: Tensor | None = nodes.take(leaders)
         for step, (token, draw) in enumerate(zip(follow.T, draws.T, strict=True), first):
             scores = stepper.extend(parents, latest.take(leaders))
+            if temperature != 1:
+                scores /= temperature
             rules.ban(scores, is_first_step=step == 0)
             picked = pick_tokens(scores, groups, draw.contiguous()).where(token == rules.pad, token)
             if parents is None:  # between syncs, a walk that has ended is padded

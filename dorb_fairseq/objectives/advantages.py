@@ -31,6 +31,6 @@ def rollout_advantages(values: Tensor, stride: int, steps: int) -> Tensor:
     return values.diff(dim=1).repeat_interleave(stride, dim=1)[:, :steps]
 
 
-def policy_gradient_loss(log_probs: Tensor, tokens: Tensor, advantages: Tensor) -> Tensor:
-    """-sum A log p(a), for `log_probs` [N, V] and the N tokens that the policy chose."""
-    return -(advantages.detach() * log_probs.gather(1, tokens[:, None])[:, 0]).sum()
+def policy_gradient_loss(log_probs: Tensor, advantages: Tensor) -> Tensor:
+    """-sum A log p(a), for the `log_probs` [N] of the tokens that the policy chose."""
+    return -(advantages.detach() * log_probs).sum()

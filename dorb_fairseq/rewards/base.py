@@ -14,6 +14,8 @@ from dorb_fairseq.limits import example_excess, outputs_excess
 from dorb_fairseq.text.languages import Writing, language_of
 from dorb_fairseq.text.normalise import compose, composed_examples
 
+_NEIGHBOURS = 30  # typical outputs; with many more, the brevity penalty would be all or nothing
+
 
 class MissingExtra(DorbError):
     """A reward needs something optional that is not installed."""
@@ -24,6 +26,9 @@ class Shaping(NamedTuple):
 
     adds_one: bool = False  # to the counts of longer n-grams, in place of the usual smoothing
     reference_scale: float = 1.0  # a brevity penalty takes the reference as this many times as long
+    # By reward, the mean statistics [S] of a corpus. With them an output earns its effect on that
+    # corpus's score, and the two fields above do not apply.
+    typical: Mapping[str, Sequence[float]] = {}
 
 
 class Reward(ABC):
@@ -60,7 +65,13 @@ class Reward(ABC):
         self, hypotheses: Sequence[str], examples: Sequence[Example], shaping: Shaping
     ) -> np.ndarray:
         """The score [N] of each output, as training learns from it."""
-        return self._shaped_scores(self.statistics(hypotheses, examples), shaping)
+        statistics = self.statistics(hypotheses, examples)
+        if self.name not in shaping.typical:
+            return self._shaped_scores(statistics, shaping)
+        others = _NEIGHBOURS * np.array([shaping.typical[self.name]])
+        before = self._corpus_scores(others)
+        # On the scale of one output's score, which for a mean over outputs it equals.
+        return before + (_NEIGHBOURS + 1) * (self._corpus_scores(others + statistics) - before)
 
     def statistics(self, hypotheses: Sequence[str], examples: Sequence[Example]) -> np.ndarray:
         """One row for each output, [N, S] float64. Rows add up across batches and processes."""

@@ -13,6 +13,7 @@ from dorb_fairseq.training.estimators import ESTIMATORS
 
 ADVANTAGES: Any = ChoiceEnum(list(ESTIMATORS))
 SMOOTHINGS: Any = ChoiceEnum(["exp", "add_one"])
+LEVELS: Any = ChoiceEnum(["sentence", "corpus"])
 FEEDBACKS: Any = ChoiceEnum(["level", "gain"])
 PRIORS: Any = ChoiceEnum(["none", "fixed", "adaptive"])
 CONTEXTS: Any = ChoiceEnum(["reference", "sample"])
@@ -28,6 +29,9 @@ class TrainingConfig:
     )
     reward_lang: Optional[str] = flag(
         None, "language of the outputs, or NAME=CODE pairs; by default the task's, row by row"
+    )
+    reward_level: LEVELS = flag(
+        "sentence", "an output earns its own score, or its effect on the validation corpus's score"
     )
     bleu_smoothing: SMOOTHINGS = flag("exp", "how BLEU rewards smooth one sentence's counts")
     bleu_reference_scale: float = flag(
@@ -50,7 +54,12 @@ class TrainingConfig:
     # How tokens get credit
     advantage: ADVANTAGES = flag("greedy", "the baseline that a sample is compared with")
     samples: Optional[int] = flag(
-        None, "samples for each input; by default 4 with leave_one_out, else 1", 1
+        None,
+        "samples for each input; by default as --advantage needs: 1, 4 or 8",
+        1,
+    )
+    sample_temperature: float = flag(
+        1.0, "sampling and re-scoring both use the model's scores over this", 0.05, 10
     )
     rollouts: int = flag(4, "K, the completions that estimate a prefix's value", 1)
     rollout_stride: int = flag(1, "tokens between two prefixes that get rollouts", 1)

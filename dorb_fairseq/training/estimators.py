@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import torch
 from torch import Tensor
 
-from dorb_fairseq.decoding.policy import Outputs, Policy, RolloutBudget
-from dorb_fairseq.objectives import advantages, regression
+from dorb_fairseq.decoding.policy import Outputs, Policy, Rescored, RolloutBudget
+from dorb_fairseq.objectives import advantages, lists, regression
 from dorb_fairseq.training import processes
 from dorb_fairseq.training.experience import Credit, Experience
 
@@ -31,8 +31,9 @@ class Estimator:
     is_shown = False  # whether the report draws the credit of each token
     phase = "sampling"  # under which `extra_outputs` is timed
 
-    def __init_subclass__(cls, name: str) -> None:
-        ESTIMATORS[name] = cls
+    def __init_subclass__(cls, name: str | None) -> None:
+        if name:
+            ESTIMATORS[name] = cls
 
     def __init__(self, cfg: "TrainingConfig") -> None:
         self.samples = cfg.samples or self.usual_samples
@@ -42,7 +43,7 @@ class Estimator:
         return ()
 
     def baselines(
-        self, experience: Experience, rewards: Tensor, extra: Tensor, states: Tensor | None
+        self, experience: Experience, rewards: Tensor, extra: Tensor, rescored: Rescored
     ) -> Tensor:
         """[B, K, T] or [B, K, 1], to subtract from the samples' weighted `rewards` [B, K].
 
@@ -51,11 +52,14 @@ class Estimator:
         raise NotImplementedError
 
     def credit(
-        self, experience: Experience, weights: Mapping[str, float], states: Tensor | None = None
+        self, experience: Experience, weights: Mapping[str, float], rescored: Rescored
     ) -> Credit:
         """An estimator that is no reward minus a baseline replaces this, and has no `baselines`."""
         rewards, extra = experience.weighted(weights)
-        baselines, chosen = self.baselines(experience, rewards, extra, states), experience.is_chosen
+        baselines, chosen = (
+            self.baselines(experience, rewards, extra, rescored),
+            experience.is_chosen,
+        )
         is_given = chosen.cumsum(-1) == 0  # a reference prefix or a language tag earns nothing
         means = (baselines * chosen).sum(-1) / chosen.sum(-1).clamp(min=1)
         return Credit(rewards, means, (rewards[..., None] - baselines).where(~is_given, 0))
@@ -108,7 +112,7 @@ class Rollouts(Estimator, name="rollout"):
         rows, columns = points.nonzero().repeat_interleave(self._rollouts, dim=0).T
         return policy.complete(samples, rows, columns * self._stride, self.budget)
 
-    def credit(self, experience: Experience, weights: Mapping[str, float], _: Any = None) -> Credit:
+    def credit(self, experience: Experience, weights: Mapping[str, float], _: Any) -> Credit:
         rewards, outcomes = experience.weighted(weights)
         is_real, is_chosen = experience.is_real.flatten(0, 1), experience.is_chosen.flatten(0, 1)
         points, measured_at = self._points(is_real, is_chosen)
@@ -168,7 +172,10 @@ class Learned(Estimator, name="learned"):
         self._fits: dict[str, Tensor] = {}
         self._pending: dict[str, Tensor] = {}  # this process's sums in this update
 
-    def baselines(self, experience: Experience, rewards: Tensor, _: Tensor, states: Any) -> Tensor:
+    def baselines(
+        self, experience: Experience, rewards: Tensor, _: Tensor, rescored: Any
+    ) -> Tensor:
+        states = rescored.states  # [N, C]
         name, chosen = ",".join(sorted(experience.reward_names)), experience.is_chosen
         owners = chosen.nonzero(as_tuple=True)[:2]  # the input and sample of each of the N steps
         # A resumed run has other filler batches, so learning from them would change its course.
@@ -201,3 +208,47 @@ class Learned(Estimator, name="learned"):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._sums, self._fits = {name: sums.cpu() for name, sums in state.items()}, {}
+
+
+class ListLoss(Estimator, name=None):
+    """A loss over each input's distinct samples, as ranked by their mean log-probability.
+
+    That is how beam search ranks them. Minus the loss's derivative by a token's log-probability
+    serves as its advantage, so the policy gradient is the loss's own gradient.
+    """
+
+    usual_samples, fewest_samples = 8, 2
+
+    def loss(self, scores: Tensor, rewards: Tensor, is_distinct: Tensor) -> Tensor:
+        """Summed over inputs. All three are [B, K]."""
+        raise NotImplementedError
+
+    def credit(
+        self, experience: Experience, weights: Mapping[str, float], rescored: Rescored
+    ) -> Credit:
+        (rewards, _), tokens, chosen = (
+            experience.weighted(weights),
+            experience.tokens,
+            experience.is_chosen,
+        )
+        steps = rewards.new_zeros(chosen.shape)
+        steps = steps.masked_scatter(chosen, rescored.of(tokens[chosen]).detach()).requires_grad_()
+        is_repeat = (tokens[:, :, None] == tokens[:, None]).all(-1).tril(-1).any(-1)
+        scores = (steps * chosen).sum(-1) / experience.is_real.sum(-1)
+        (slopes,) = torch.autograd.grad(self.loss(scores, rewards, ~is_repeat), steps)
+        means = rewards.mean(1, keepdim=True).expand_as(rewards)
+        return Credit(rewards, means, -self.samples * slopes)  # the update divides by K
+
+
+class MinimumRisk(ListLoss, name="minimum_risk"):
+    """MRT: the expected reward, under the model's scores renormalised over the samples."""
+
+    def loss(self, scores: Tensor, rewards: Tensor, is_distinct: Tensor) -> Tensor:
+        return lists.risk(scores, rewards, is_distinct)
+
+
+class Ranking(ListLoss, name="ranking"):
+    """BRIO: of two samples, the one with more reward should score higher, by a margin."""
+
+    def loss(self, scores: Tensor, rewards: Tensor, is_distinct: Tensor) -> Tensor:
+        return lists.ranking_loss(scores, rewards, is_distinct)

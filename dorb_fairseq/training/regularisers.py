@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dorb_fairseq.decoding.adapter import ModelAdapter, without_dropout
 from dorb_fairseq.decoding.codec import Batch, TextCodec
-from dorb_fairseq.decoding.policy import Policy
+from dorb_fairseq.decoding.policy import Policy, Rescored
 from dorb_fairseq.objectives.divergence import output_divergence
 from dorb_fairseq.objectives.prior import EmbeddingPrior, adaptive_weights, stretch
 from dorb_fairseq.objectives.transport import transport_distance
@@ -33,7 +33,7 @@ class StartingModel:
         self._weights = [start.to(weight) for start, weight in zip(kept, trained, strict=True)]
 
     def divergence(
-        self, policy: Policy, experience: Experience, log_probs: Tensor
+        self, policy: Policy, experience: Experience, rescored: Rescored
     ) -> tuple[Tensor, Tensor]:
         """A loss with the gradient of KL(model || start), and that KL, summed over the samples."""
         model, samples = policy.model.module, experience.outputs
@@ -41,11 +41,11 @@ class StartingModel:
         self._exchange(model)
         try:
             with torch.no_grad(), without_dropout(model):
-                before = policy.renewed().log_probs(samples)
+                before = policy.renewed().rescore(samples).whole()
         finally:
             self._exchange(model)
         chosen = experience.is_chosen.flatten(0, 1)
-        return output_divergence(log_probs, before, samples.tokens, chosen)
+        return output_divergence(rescored.whole(), before, samples.tokens, chosen)
 
     def state_dict(self) -> dict[str, Any]:
         return {"weights": self._weights}
@@ -107,7 +107,12 @@ class Prior:
         return (weights * divergences).sum()
 
     def on_samples(
-        self, policy: Policy, batch: Batch, experience: Experience, credit: Credit, scores: Tensor
+        self,
+        policy: Policy,
+        batch: Batch,
+        experience: Experience,
+        credit: Credit,
+        rescored: Rescored,
     ) -> Tensor:
         """The same for step t of the sample and token t of the reference, while both last."""
         chosen = experience.is_chosen
@@ -115,10 +120,10 @@ class Prior:
         targets = F.pad(batch["target"], (0, missing), value=self._pad)
         targets = targets[:, None].expand_as(chosen)[chosen]  # [N]
         weights = self.weights(credit)[chosen] * (targets != self._pad) / chosen.size(1)
-        return (weights * self.freeze(policy.model).divergence(scores, targets)).sum()
+        return (weights * self.freeze(policy.model).divergence(rescored.whole(), targets)).sum()
 
     def transport(
-        self, policy: Policy, batch: Batch, experience: Experience, log_probs: Tensor
+        self, policy: Policy, batch: Batch, experience: Experience, rescored: Rescored
     ) -> Tensor:
         """The distance from expected embeddings to the reference's, times the reference's length.
 
@@ -128,7 +133,8 @@ class Prior:
         targets = batch["target"][inputs]  # [B * K, S]
         with torch.autocast(tokens.device.type, enabled=False):
             outputs = prior.vectors[tokens]  # [B * K, T, D]; a forced token is certain
-            outputs[experience.is_chosen.flatten(0, 1)] = log_probs.exp() @ prior.vectors
+            expected = rescored.log_probs.exp() @ prior.vectors
+            outputs[experience.is_chosen.flatten(0, 1)] = expected[rescored.rows]
             distances = transport_distance(
                 outputs,
                 prior.vectors[targets],

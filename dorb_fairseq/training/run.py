@@ -17,7 +17,7 @@ from dorb_fairseq.text.normalise import is_composed
 from dorb_fairseq.training import processes
 from dorb_fairseq.training.run_files import ProgressFile, RunLog
 from dorb_fairseq.training.update import Update
-from dorb_fairseq.training.validation import Validation, ValidationSubset
+from dorb_fairseq.training.validation import Measured, Validation, ValidationSubset
 from dorb_fairseq.verdict import Verdict, format_scores
 
 logger = logging.getLogger(__name__)
@@ -70,7 +70,7 @@ class Run:
             curriculum.load_state_dict(saved["curriculum"])
             self._start_length = saved["start_length"]
         else:
-            measured = subset.measure()
+            measured = self._measure()
             self._start_length = measured.length
             curriculum.start(measured.scores(self._rewards))
             self._agree_on_arm()
@@ -129,9 +129,14 @@ class Run:
                 "that `dorb score` gives once outputs and references are"
             )
 
+    def _measure(self) -> Measured:
+        measured = self._subset.measure()
+        self._update.typical = {name: x.mean(0).tolist() for name, x in measured.statistics.items()}
+        return measured
+
     def _finish_round(self) -> None:
         with self.stopwatch("validation"):
-            measured = self._subset.measure()
+            measured = self._measure()
         fields = self.curriculum.finish_round(self.updates, measured.scores(self._rewards))
         record = RoundRecord(**fields, length=measured.length, start_length=self._start_length)
         self._agree_on_arm()

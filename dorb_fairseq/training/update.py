@@ -6,7 +6,6 @@ loss = (1 - w) * (policy gradient + cross-entropy of MIXER's prefix) + w * cross
 """
 
 from collections.abc import Mapping
-from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -14,7 +13,7 @@ from torch import Tensor
 
 from dorb_fairseq.decoding.adapter import ModelAdapter, without_dropout
 from dorb_fairseq.decoding.codec import Batch
-from dorb_fairseq.decoding.policy import Policy, Sampler
+from dorb_fairseq.decoding.policy import Policy, Rescored, Sampler
 from dorb_fairseq.objectives.advantages import policy_gradient_loss
 from dorb_fairseq.rewards.base import Reward, Shaping
 from dorb_fairseq.training.collect import Scorer, collect
@@ -37,7 +36,7 @@ class Update:
         cross_entropy: CrossEntropy,
     ) -> None:
         self.cfg, self._sampler, self._rewards = cfg, sampler, rewards
-        self._shaping = Shaping(cfg.bleu_smoothing == "add_one", cfg.bleu_reference_scale)
+        self.typical: dict[str, list[float]] = {}  # each reward's mean statistics in validation
         self.cross_entropy = cross_entropy
         self.estimator = ESTIMATORS[str(cfg.advantage)](cfg)
         self.prior, self.start = Prior(cfg, sampler.codec), StartingModel()
@@ -54,10 +53,17 @@ class Update:
     ) -> tuple[Tensor, Sums]:
         """The loss summed over the batch, and what to log. `weights` names the rewards to score."""
         rewards = [self._rewards[name] for name in weights]
-        scorer = Scorer(self._sampler.codec, rewards, self._shaping, self.stopwatch)
+        scorer = Scorer(self._sampler.codec, rewards, self._shaping(), self.stopwatch)
         given = prefix_lengths(self.cfg, batch["target"], self.cross_entropy.pad, updates)  # [B]
         with without_dropout(model), self.stopwatch("sampling"):
-            policy = self._sampler.policy(model, batch, generator, given, for_gradients=True)
+            policy = self._sampler.policy(
+                model,
+                batch,
+                generator,
+                given,
+                for_gradients=True,
+                temperature=self.cfg.sample_temperature,
+            )
             experience = collect(policy, batch, scorer, self.estimator)
         return self.loss(policy, batch, experience, weights, given)
 
@@ -70,15 +76,15 @@ class Update:
         given: Tensor,
     ) -> tuple[Tensor, Sums]:
         cfg, chosen, count = self.cfg, experience.is_chosen, experience.samples_per_input
-        log_probs, states = self._rescore(policy, experience)
-        credit = self.estimator.credit(experience, weights, states)
-        tokens, advantages = experience.tokens[chosen], credit.advantages[chosen]
-        rl_loss = policy_gradient_loss(log_probs, tokens, advantages) / count
+        rescored = self._rescore(policy, experience)
+        credit = self.estimator.credit(experience, weights, rescored)
+        log_probs = rescored.of(experience.tokens[chosen])  # [N]
+        rl_loss = policy_gradient_loss(log_probs, credit.advantages[chosen]) / count
         loss = (1 - cfg.mle_weight) * rl_loss
         sums = {"rl_loss": rl_loss.detach(), **_describe(experience, credit)}
 
         if cfg.kl_weight:
-            surrogate, sums["start_kl"] = self.start.divergence(policy, experience, log_probs)
+            surrogate, sums["start_kl"] = self.start.divergence(policy, experience, rescored)
             loss = loss + cfg.kl_weight * surrogate / count
         if (is_trained := bool(cfg.mle_weight or cfg.mixer_step)) or self.prior.reads_references:
             references = self.cross_entropy(policy.model, batch, is_trained)
@@ -92,10 +98,10 @@ class Update:
             if self.prior.reads_references:
                 divergence = self.prior.on_references(policy, batch, experience, credit, references)
             else:
-                divergence = self.prior.on_samples(policy, batch, experience, credit, log_probs)
+                divergence = self.prior.on_samples(policy, batch, experience, credit, rescored)
             loss, sums["prior_kl"] = loss + cfg.apdc_beta * divergence, divergence.detach()
         if cfg.transport_weight:
-            distance = self.prior.transport(policy, batch, experience, log_probs)
+            distance = self.prior.transport(policy, batch, experience, rescored)
             loss, sums["transport"] = loss + cfg.transport_weight * distance, distance.detach()
         self.latest = experience, credit
         return loss, sums
@@ -112,25 +118,29 @@ class Update:
                 model.scores(batch["net_input"], steps)
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: part.state_dict() for name, part in self._parts().items()}
+        parts = {name: part.state_dict() for name, part in self._parts().items()}
+        return parts | {"typical": self.typical}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
+        self.typical = state.get("typical", {})  # older runs have no corpus rewards
+
+    def _shaping(self) -> Shaping:
+        cfg = self.cfg
+        typical = self.typical if cfg.reward_level == "corpus" else {}
+        return Shaping(cfg.bleu_smoothing == "add_one", cfg.bleu_reference_scale, typical)
 
     def _parts(self) -> dict[str, Any]:
         return {"prior": self.prior, "baseline": self.estimator, "start": self.start}
 
-    def _rescore(self, policy: Policy, experience: Experience) -> tuple[Tensor, Tensor | None]:
-        """The chosen tokens' distributions [N, V], with gradients, and any states [N, C]."""
-        model, chosen = policy.model, experience.is_chosen.flatten(0, 1)
+    def _rescore(self, policy: Policy, experience: Experience) -> Rescored:
+        model = policy.model
         if model.recomputes_activations:
             model.module.eval()  # until after the backward pass, which must repeat the forward one
         torch.clear_autocast_cache()  # or --amp reuses weights that were cast without a graph
-        recording = model.recording_states(chosen) if self.estimator.wants_states else nullcontext()
-        with without_dropout(model.module), recording as states:
-            log_probs = policy.log_probs(experience.outputs)
-        return log_probs, states[-1] if states else None
+        with without_dropout(model.module):
+            return policy.rescore(experience.outputs, with_states=self.estimator.wants_states)
 
 
 def _describe(experience: Experience, credit: Credit) -> Sums:

@@ -54,11 +54,11 @@ def test_outputs_are_drawn_from_the_models_own_distribution(copy_data, flags, is
     with without_dropout(model.eval() if "checkpoint" in flags else model):
         policy = criterion.sampler.policy(model, batch)
         samples = policy.sample(2)
-        own = policy.log_probs(samples)
+        own = policy.rescore(samples).whole()
         with torch.no_grad():
             drawn = drawn_log_probs(policy, samples)
 
-        packed = criterion.sampler.policy(model, batch, for_gradients=True).log_probs(samples)
+        packed = criterion.sampler.policy(model, batch, for_gradients=True).rescore(samples).whole()
 
     torch.testing.assert_close(drawn[policy.is_chosen(samples)], own, rtol=0, atol=2e-5)
     torch.testing.assert_close(packed, own, rtol=0, atol=2e-5)
@@ -71,9 +71,9 @@ def test_a_decoders_own_stepper_asks_nothing_more_of_its_model(copy_data):
     model, criterion, batch = toy.build(copy_data, f"{toy.LSTM} --criterion scst")
     generic = criterion.sampler.policy(model.eval(), batch)
     samples = generic.sample(1)
-    expected = generic.log_probs(samples)
+    expected = generic.rescore(samples).whole()
     model.decoder.stepper = lambda encoded: GenericStepper(model, encoded)
-    assert criterion.sampler.policy(model, batch).log_probs(samples).equal(expected)
+    assert criterion.sampler.policy(model, batch).rescore(samples).whole().equal(expected)
 
 
 @pytest.mark.slow
@@ -127,7 +127,7 @@ def test_outputs_stop_at_the_decoders_last_position(copy_data):
     policy = criterion.sampler.policy(model.eval(), batch)
     samples = policy.sample(4)
     assert samples.tokens.size(1) == 7
-    assert policy.log_probs(samples)[:, -1].isfinite().all()
+    assert policy.rescore(samples).whole()[:, -1].isfinite().all()
     assert policy.is_cut(samples).tolist() == (samples.tokens[:, -1] == 2).tolist()
 
 
@@ -179,12 +179,14 @@ def test_a_policy_refuses_to_run_once_the_weights_have_changed(copy_data, change
     for use in (
         policy.greedy,
         lambda: policy.beam_search(Beam()),
-        lambda: policy.log_probs(samples),
+        lambda: policy.rescore(samples).whole(),
     ):
         with pytest.raises(RuntimeError, match="weights have changed"):
             use()
-    plain = criterion.sampler.policy(model, batch).log_probs(samples)
-    torch.testing.assert_close(policy.renewed().log_probs(samples), plain, rtol=1e-4, atol=1e-4)
+    plain = criterion.sampler.policy(model, batch).rescore(samples).whole()
+    torch.testing.assert_close(
+        policy.renewed().rescore(samples).whole(), plain, rtol=1e-4, atol=1e-4
+    )
 
 
 def test_a_model_may_change_its_own_weights_as_it_runs(copy_data):
@@ -201,3 +203,27 @@ def test_a_scripted_layer_gets_its_dropout_back():
     with without_dropout(model):
         assert model(ones).tolist() == [1, 1, 1]
     assert model(ones).tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("flags", [T, f"{T} --sampler generic", toy.LSTM])
+def test_cooled_samples_are_scored_once_for_each_prefix(copy_data, flags):
+    flags += " --criterion scst --sample-max-len-a 0 --sample-max-len-b 5"
+    model, criterion, batch = toy.build(copy_data, flags)
+    policy = criterion.sampler.policy(model.eval(), batch, for_gradients=True, temperature=0.3)
+    samples = policy.sample(8)
+    rescored, chosen = policy.rescore(samples), policy.is_chosen(samples)
+
+    steps = chosen.nonzero().tolist()
+    prefixes = {(row // 8, *samples.tokens[row, :step].tolist()) for row, step in steps}
+    assert len(rescored.log_probs) == len(prefixes) < 0.9 * len(steps)
+    source = [batch["net_input"][name][samples.inputs] for name in ("src_tokens", "src_lengths")]
+    previous = torch.column_stack([policy.rules.start[samples.inputs], samples.tokens[:, :-1]])
+    scores = model(source[0], source[1], previous)[0] / 0.3
+    scores[:, :, policy.rules.pad] = scores[:, 0, policy.rules.stop] = -torch.inf
+    plain = scores[chosen].log_softmax(-1).gather(1, samples.tokens[chosen][:, None])[:, 0]
+    found, signs = rescored.of(samples.tokens[chosen]), torch.randn(len(plain))
+    torch.testing.assert_close(found, plain, rtol=0, atol=1e-4)
+    expected = gradients(model, (signs * plain).mean())
+    torch.testing.assert_close(
+        gradients(model, (signs * found).mean()), expected, rtol=0, atol=1e-4
+    )

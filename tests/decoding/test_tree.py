@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dorb_fairseq.decoding.rules import OutputRules
-from dorb_fairseq.decoding.tree import decode
+from dorb_fairseq.decoding.tree import PrefixTree, decode
 
 PAD, STOP, TAG, VOCABULARY = 1, 2, 0, 5
 
@@ -69,3 +69,20 @@ def test_rules_force_leading_controls_and_the_stop_at_the_limit():
     rules = OutputRules.from_references(start, references, limits, PAD, torch.tensor([TAG]))
     assert rules.stop == 9
     assert rules.forced.tolist() == [[TAG, PAD, PAD, PAD, 9], [PAD, PAD, 9, PAD, PAD]]
+
+
+@given(st.lists(st.tuples(st.integers(0, 1), st.lists(st.integers(0, 2), max_size=3)), min_size=1))
+def test_steps_share_a_node_if_and_only_if_they_share_a_prefix(outputs):
+    rows = [[STOP, *tokens] for _, tokens in outputs]  # a real token may equal the padding
+    previous = torch.tensor([row + [PAD] * (4 - len(row)) for row in rows])
+    is_real = torch.arange(4) < torch.tensor(list(map(len, rows)))[:, None]
+    inputs = torch.tensor([owner for owner, _ in outputs])
+    tree = PrefixTree.of(inputs, previous, is_real)
+
+    def prefix(row, step):
+        return (int(inputs[row]), *rows[row][: step + 1])
+
+    held = [prefix(tree.firsts[kind], step) for kind, step in tree.is_node.nonzero().tolist()]
+    assert len(set(held)) == len(held)
+    for row, step in is_real.nonzero().tolist():
+        assert held[tree.nodes[row, step]] == prefix(row, step)

@@ -97,7 +97,7 @@ def test_outputs_are_drawn_from_the_full_forward_pass(build, sampler):
         policy = criterion.sampler.policy(model, batch)
         samples = policy.sample(3)
         drawn = drawn_log_probs(policy, samples)[policy.is_chosen(samples)]
-        torch.testing.assert_close(drawn, policy.log_probs(samples), rtol=0, atol=2e-5)
+        torch.testing.assert_close(drawn, policy.rescore(samples).whole(), rtol=0, atol=2e-5)
     assert samples.tokens.size(1) == 6 + 1
 
 

@@ -33,11 +33,11 @@ def test_one_advantage_from_each_stride_adds_up_to_reward_less_first_value(lengt
     torch.testing.assert_close(sums, rewards - values[:, 0])
 
 
-def test_loss_by_hand_with_a_banned_token_and_no_gradient_for_the_advantage():
-    log_probs = torch.tensor([[0.5, 0.5, 0], [0.25, 0.75, 0]]).log().requires_grad_()
+def test_loss_by_hand_with_no_gradient_for_the_advantage():
+    log_probs = torch.tensor([0.5, 0.75]).log().requires_grad_()
     credit = torch.tensor([2.0, -1], requires_grad=True)
-    loss = advantages.policy_gradient_loss(log_probs, torch.tensor([0, 1]), credit)
+    loss = advantages.policy_gradient_loss(log_probs, credit)
     loss.backward()
     assert loss.item() == pytest.approx(-2 * math.log(0.5) + math.log(0.75))
-    assert log_probs.grad.tolist() == [[-2, 0, 0], [0, 1, 0]]
+    assert log_probs.grad.tolist() == [-2, 1]
     assert credit.grad is None

@@ -94,8 +94,8 @@ def test_outputs_are_drawn_from_the_models_own_distribution(pretrained, kind, mo
     with without_dropout(model):
         policy = criterion.sampler.policy(model, batch)
         samples = policy.sample(2)
-        own = policy.log_probs(samples)
-        packed = criterion.sampler.policy(model, batch, for_gradients=True).log_probs(samples)
+        own = policy.rescore(samples).whole()
+        packed = criterion.sampler.policy(model, batch, for_gradients=True).rescore(samples).whole()
         with torch.no_grad():
             drawn = drawn_log_probs(policy, samples)[policy.is_chosen(samples)]
 

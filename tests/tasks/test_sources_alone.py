@@ -33,7 +33,7 @@ def decoded(model, criterion, batch):
     generator = torch.Generator().manual_seed(0)
     policy = criterion.sampler.policy(model.eval(), batch, generator, limits=limits)
     outputs = [policy.greedy(), policy.beam_search(Beam(beam=3)), policy.sample(2)]
-    return [policy.rules.forced, *(x.tokens for x in outputs), policy.log_probs(outputs[-1])]
+    return [policy.rules.forced, *(x.tokens for x in outputs), policy.rescore(outputs[-1]).whole()]
 
 
 def assert_targets_change_nothing(model, criterion, batch):

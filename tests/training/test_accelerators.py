@@ -150,11 +150,11 @@ def test_log_probabilities_stay_float32_and_near_the_exact_ones(copy_data, flags
     model, criterion, batch = toy.build(copy_data, flags)
     policy = criterion.sampler.policy(model.eval(), batch)
     samples = policy.sample(1)
-    exact = policy.log_probs(samples)
+    exact = policy.rescore(samples).whole()
     if precision != "autocast":
         model.to(getattr(torch, precision))
     with torch.autocast("cpu", torch.float16, enabled=precision == "autocast"):
-        found = criterion.sampler.policy(model, batch, for_gradients=True).log_probs(samples)
+        found = criterion.sampler.policy(model, batch, for_gradients=True).rescore(samples).whole()
         loss = criterion(model.train(), batch)[0]
     assert loss.isfinite()
     assert found.dtype == loss.dtype == torch.float32

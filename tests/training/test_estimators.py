@@ -10,6 +10,7 @@ from dorb_fairseq.decoding.policy import Outputs, Policy
 from tests import toy, toy_rewards
 
 PAD, EOS, LIMIT = 1, 2, 3
+COOL = "--sample-temperature 0.6"
 FLAGS = (
     f"--criterion scst --rewards {toy.REWARDS}:uneven --dropout 0 --sentence-avg "
     f"--sample-max-len-a 0 --sample-max-len-b {LIMIT}"
@@ -41,7 +42,8 @@ def enumerate_outputs(model, criterion, batch, row):
     previous = torch.tensor([[EOS, *o] + [PAD] * (LIMIT - len(o)) for o in outputs])
     tokens = batch["net_input"]["src_tokens"][row]
     source = tokens[tokens != PAD].expand(len(outputs), -1)
-    all_odds = model(source, (source != PAD).sum(1), previous)[0].double().exp()
+    all_odds = model(source, (source != PAD).sum(1), previous)[0].double()
+    all_odds = (all_odds / criterion.cfg.sample_temperature).exp()
 
     probabilities = []
     for output, odds in zip(outputs, all_odds, strict=True):
@@ -76,10 +78,16 @@ def gradient(loss, model):
         f"{toy.LSTM} --advantage rollout --samples 4000 --rollouts 2",
         f"{toy.TRANSFORMER} --advantage shaped --samples 4000",
         f"{toy.TRANSFORMER} --advantage learned --samples 4000",
+        f"{toy.TRANSFORMER} {COOL} --advantage greedy --samples 4000",
+        f"{toy.TRANSFORMER} {COOL} --advantage leave_one_out --samples 2 --sampler generic",
+        f"{toy.TRANSFORMER} {COOL} --advantage rollout --samples 4000",
+        f"{toy.LSTM} {COOL} --advantage shaped --samples 4000",
+        f"{toy.TRANSFORMER} --sample-temperature 1.5 --advantage learned --samples 4000",
     ],
     ids=[
         *("greedy", "leave one out", "rollouts", "strided rollouts", "generic rollouts"),
-        *("shaped", "learned"),
+        *("shaped", "learned", "cool greedy", "cool leave one out", "cool rollouts"),
+        *("cool shaped", "hot learned"),
     ],
 )
 def test_mean_gradient_is_the_exact_policy_gradient(data, flags):
@@ -128,7 +136,7 @@ def test_the_kl_penalty_has_the_exact_gradient_of_the_kl_between_whole_outputs(d
     model, criterion, batch = build(data, flags)
     start = [enumerate_outputs(model, criterion, batch, row)[1].detach() for row in range(2)]
     criterion.update.begin_run(ModelAdapter(model), batch)
-    assert criterion(model, batch)[2]["start_kl"] == 0
+    assert abs(criterion(model, batch)[2]["start_kl"]) < 1e-3  # summed over 8,000 samples
 
     with torch.no_grad():
         for parameter in model.parameters():

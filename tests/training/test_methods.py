@@ -1,6 +1,7 @@
 """MIXER, RL4NMT and OTRL, each against values worked out apart from the update."""
 
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -140,7 +141,9 @@ def test_the_baseline_learns_each_reward_from_finished_updates_only():
         matrix = torch.tensor(rewards).double().view(2, 1, 1)
         masks = chosen, chosen, ~chosen[..., 0]
         experience = Experience([], 5 * chosen, *masks, (name,), matrix, matrix[:0, 0], is_filler)
-        credit = baseline.credit(experience, {name: 1.0}, torch.tensor([[0.0], [2]]))
+        credit = baseline.credit(
+            experience, {name: 1.0}, SimpleNamespace(states=torch.tensor([[0.0], [2]]))
+        )
         return credit.baselines.flatten().tolist()
 
     assert judge("a", [9.0, 7]) == [7, 9]  # the other sample's, in an update that then overflows
@@ -160,10 +163,9 @@ def test_the_baseline_learns_each_reward_from_finished_updates_only():
 def test_recorded_states_are_what_the_output_layer_reads(copy_data, arch):
     model, criterion, batch = toy.build(copy_data, f"{arch} --criterion mixer")
     policy = criterion.sampler.policy(model.eval(), batch)
-    samples = policy.sample(1)
-    with policy.model.recording_states(policy.is_chosen(samples)) as recorded:
-        log_probs = policy.log_probs(samples)
-    (states,) = recorded
+    samples = policy.sample(3)
+    rescored = policy.rescore(samples, with_states=True)
+    states, log_probs = rescored.states, rescored.whole()
     assert not states.requires_grad
     assert "output_layer" not in vars(model.decoder)
     scores = getattr(model.decoder, "fc3", model.decoder.output_layer)(states)
@@ -226,7 +228,7 @@ def test_tokens_that_share_an_embedding_have_no_vector(copy_data):
     assert (~has_vector).nonzero()[:, 0].tolist() == [PAD, 13, 14, 15]
 
 
-@pytest.mark.parametrize("advantage", ESTIMATORS)
+@pytest.mark.parametrize("advantage", sorted(set(ESTIMATORS) - {"ranking"}))  # it has no scale
 @pytest.mark.parametrize(
     "extra", ["--prior-context sample", "--sample-max-len-a 0 --sample-max-len-b 6"]
 )

@@ -85,7 +85,7 @@ def test_rounds_and_validation_score_what_fairseq_generate_prints(
     [
         "--reward-schedule sm --bandit-feedback gain --mle-weight 0.2 --update-freq 2",
         "--reward-schedule hm --controller-round 4 --advantage rollout --prior adaptive",
-        "--reward-schedule random --advantage leave_one_out --prior fixed",
+        "--reward-schedule random --advantage leave_one_out --prior fixed --reward-level corpus",
         "--reward-schedule alternate --bandit-valid-size 5 --criterion mixer --mixer-step 1 "
         "--mixer-interval 4 --transport-weight 0.1",
         f"--reward-schedule {UCB}:UCB",

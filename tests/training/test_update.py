@@ -75,7 +75,7 @@ def test_the_adaptive_prior_follows_its_formula(copy_data, context):
     rewards = rouge(reader.texts(outputs.tokens, examples), examples)
     chosen = policy.is_chosen(outputs)
     on_sample = torch.zeros(*chosen.shape, len(reader.dictionary))
-    on_sample[chosen] = policy.log_probs(outputs)
+    on_sample[chosen] = policy.rescore(outputs).whole()
     on_reference = model(**batch["net_input"])[0].log_softmax(-1)
     prior = EmbeddingPrior(model.decoder.embed_tokens.weight, 0.2)
     expected = 0.0
