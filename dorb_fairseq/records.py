@@ -38,6 +38,7 @@ class RoundRecord(Struct, frozen=True, omit_defaults=True):
     details: Any = None  # those of a user's schedule
     length: float | None = None
     start_length: float | None = None
+    agreement: dict[str, dict[str, float]] = {}  # by metric and then by arm
 
 
 class OutputRecord(Struct, frozen=True):

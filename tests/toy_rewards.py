@@ -23,6 +23,18 @@ def uneven(hypotheses, examples):
     ]
 
 
+def noise(hypotheses, examples):
+    """Unrelated to any metric, and the same in every run."""
+    return [
+        random.Random(f"{example.source}|{text}").random()
+        for text, example in zip(hypotheses, examples, strict=True)
+    ]
+
+
+def constant(hypotheses, examples):
+    return [0.1] * len(hypotheses)
+
+
 def neural(hypotheses, examples):
     scores = (
         torch.tensor([[len(text) / 10] for text in hypotheses]) @ torch.ones(1).requires_grad_()

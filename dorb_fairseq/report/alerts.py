@@ -14,11 +14,13 @@ from dorb_fairseq.report.styles import LENGTH, Style
 _ROUNDS_FOR_SCORES = 8  # fewer give no estimate of the noise
 _ROUNDS_FOR_LENGTH = 3
 _ROUNDS_FOR_AN_ARM = 25
+_ROUNDS_FOR_AGREEMENT = 8
 
 _FALL = 0.03  # of the starting score
 _DRIFT = 0.10  # of the starting length
 _STILL = 0.05  # how far a probability may stray from even and still count as even
 _CHANCE = 0.10  # the false positive rate of the test for learning
+_AGREES = 0.15  # a mean cosine that a reward of pure noise stays under
 
 
 @dataclass(frozen=True)
@@ -29,13 +31,16 @@ class Alert:
 
 
 def find_alerts(run: Run, metrics: Mapping[str, Style]) -> list[Alert]:
-    return [*_falling_scores(run, metrics), *_length_drift(run), *_idle_bandit(run, metrics)]
+    on_bandit = _lack_of_agreement if run.agreement else _idle_bandit
+    return [*_falling_scores(run, metrics), *_length_drift(run), *on_bandit(run, metrics)]
 
 
 def pending_checks(run: Run) -> list[str]:
     """The checks that this run has too few rounds for, so that silence is not taken for a pass."""
     needed = {"the outputs' length": _ROUNDS_FOR_LENGTH, "falling scores": _ROUNDS_FOR_SCORES}
-    if len(run.probabilities) != 1 and run.schedule in ("sm", "hm"):
+    if run.agreement:
+        needed["whether the rewards agree with the metrics"] = _ROUNDS_FOR_AGREEMENT
+    elif len(run.probabilities) != 1 and run.schedule in ("sm", "hm"):
         needed["whether the bandit learns"] = _rounds_for_bandit(run)
     return [f"{what} (from round {n})" for what, n in needed.items() if len(run.rounds) < n]
 
@@ -45,7 +50,12 @@ def _rounds_for_bandit(run: Run) -> int:
 
 
 def _falling_scores(run: Run, metrics: Mapping[str, Style]) -> Iterator[Alert]:
-    scores = {name: s for name, s in run.scores.items() if len(s) >= _ROUNDS_FOR_SCORES}
+    unwanted = _disagreeing_arms(run)  # whose scores may well fall as the metrics rise
+    scores = {
+        name: s
+        for name, s in run.scores.items()
+        if len(s) >= _ROUNDS_FOR_SCORES and name not in unwanted
+    }
     rose = [name for name, s in scores.items() if s.change > 2 * s.standard_error]
     fell = [
         name
@@ -91,6 +101,38 @@ def _length_drift(run: Run) -> Iterator[Alert]:
             "Read some. If they are worse, add length to --rewards, raise --mle-weight "
             "or lower --lr.",
         )
+
+
+def _lack_of_agreement(run: Run, metrics: Mapping[str, Style]) -> Iterator[Alert]:
+    if len(run.rounds) < _ROUNDS_FOR_AGREEMENT:
+        return
+    if silent := [metrics[name].label for name, arms in run.agreement.items() if not arms]:
+        yield Alert(
+            "Samples say nothing about a metric",
+            f"In {len(run.rounds):,} rounds no agreement with {' or '.join(silent)} could be "
+            "measured: the metric, or else every reward, scored each input's samples alike.",
+            "Raise --sample-temperature, or use a score that gives partial credit.",
+        )
+    for arm in _disagreeing_arms(run):
+        yield Alert(
+            "A reward agrees with no metric",
+            f"The mean agreement of {metrics[arm].label} is under {_AGREES} with every metric. "
+            f"Its recent share of the training is {run.probabilities[arm].recent:.0%}.",
+            "Take it out of --rewards or, if it is a goal in itself, add it to --bandit-metrics.",
+        )
+
+
+def _disagreeing_arms(run: Run) -> list[str]:
+    """Of the arms that are not metrics themselves."""
+    if not any(run.agreement.values()):
+        return []
+    agreeing = {
+        arm
+        for arms in run.agreement.values()
+        for arm, cosines in arms.items()
+        if cosines.values.mean() >= _AGREES
+    }
+    return [arm for arm in run.probabilities if arm not in agreeing and arm not in run.agreement]
 
 
 def _idle_bandit(run: Run, metrics: Mapping[str, Style]) -> Iterator[Alert]:

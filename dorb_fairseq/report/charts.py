@@ -101,6 +101,17 @@ def schedule_charts(run: Run, metrics: Mapping[str, Style]) -> list[Chart]:
     return charts
 
 
+def agreement_charts(run: Run, metrics: Mapping[str, Style]) -> list[Chart]:
+    draw = partial(drawing.draw_agreement, arms=metrics)
+    return [
+        Chart(
+            f"agreement-{name}", f"Agreement with {metrics[name].label}", partial(draw, cosines=x)
+        )
+        for name, x in run.agreement.items()
+        if x
+    ]
+
+
 def time_charts(run: Run) -> list[Chart]:
     seconds = {part: spent for part, spent in run.progress.seconds.items() if spent}
     title = f"Where {drawing.duration(sum(seconds.values()))} went"

@@ -53,14 +53,17 @@ def draw_probabilities(
     arms: Mapping[str, Style],
 ) -> None:
     axes = _timeline(figure, "Probability", choices, arms)
-    for name, series in probabilities.items():
-        look = arms.get(name) or Style(name, _GREY)
-        updates, values = _pooled(series.updates), _pooled(series.values)
-        marker = "o" * (len(series) == 1)
-        axes.plot(
-            updates, values, color=look.colour, ls=look.dashes, marker=marker, label=look.label
-        )
+    _line_for_each_arm(axes, probabilities, arms)
     axes.set(ylim=(-0.02, 1.02), yticks=np.linspace(0, 1, 5))
+    _legend(figure, axes.get_lines())
+
+
+def draw_agreement(
+    figure: Figure, cosines: Mapping[str, Series], arms: Mapping[str, Style]
+) -> None:
+    axes = _timeline(figure, "Cosine")
+    _line_for_each_arm(axes, cosines, arms)
+    axes.set(ylim=(-1.04, 1.04), yticks=np.linspace(-1, 1, 5))
     _legend(figure, axes.get_lines())
 
 
@@ -114,6 +117,16 @@ def _timeline(
     bottom.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 2.5, 5, 10]))
     bottom.xaxis.set_major_formatter(FuncFormatter(lambda update, _: f"{update:,.0f}"))
     return axes
+
+
+def _line_for_each_arm(axes: Axes, lines: Mapping[str, Series], arms: Mapping[str, Style]) -> None:
+    for name, series in lines.items():
+        look = arms.get(name) or Style(name, _GREY)
+        updates, values = _pooled(series.updates), _pooled(series.values)
+        marker = "o" * (len(series) == 1)
+        axes.plot(
+            updates, values, color=look.colour, ls=look.dashes, marker=marker, label=look.label
+        )
 
 
 def _trend(axes: Axes, series: Series, scale: float, **style: Any) -> None:

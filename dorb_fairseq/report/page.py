@@ -146,6 +146,7 @@ def _all_charts(runs: Sequence[Run], metrics: Mapping[str, Style]) -> Iterator[c
         for chart in (
             *charts.validation_charts(run, metrics),
             *charts.schedule_charts(run, metrics),
+            *charts.agreement_charts(run, metrics),
             *charts.time_charts(run),
         ):
             yield replace(chart, name=f"{run.name}-{chart.name}") if len(runs) > 1 else chart

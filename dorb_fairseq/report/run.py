@@ -118,6 +118,13 @@ class Run:
         names = dict.fromkeys([*(name for row in rows for name in row), *active])
         return {name: self._by_name([row.get(name, {}) for row in rows], {}) for name in names}
 
+    @cached_property
+    def agreement(self) -> dict[str, dict[str, Series]]:
+        """By metric and then by arm. Empty unless the run's feedback was `agreement`."""
+        rows = [r.agreement for r in self.rounds]
+        names = dict.fromkeys(name for row in rows for name in row)
+        return {name: self._by_name([row.get(name, {}) for row in rows], {}) for name in names}
+
     def _by_name(self, rows: list[dict[str, float]], starts: dict[str, float]) -> dict[str, Series]:
         updates = [r.update for r in self.rounds]
         found = {

@@ -48,7 +48,9 @@ LENGTH = Style("Output length (tokens)", "#4a5260")
 
 def metric_styles(runs: Sequence[Run]) -> dict[str, Style]:
     names = dict.fromkeys(
-        name for run in runs for name in (*run.probabilities, *run.scores, *run.children)
+        name
+        for run in runs
+        for name in (*run.probabilities, *run.scores, *run.children, *run.agreement)
     )
     metrics = {}
     for name, colour, dashes in zip(names, cycle(_COLOURS), cycle(DASHES)):

@@ -49,14 +49,13 @@ class HierarchicalBandit(Schedule):
         self._queue = [*settings.metrics[1:], self._active]  # the longest wait first
 
     def probabilities(self) -> list[float]:
-        return self._children[self._active].probabilities()
+        return self._child_probabilities(self._active)
 
     def ends_round(self, update: int) -> bool:
         return super().ends_round(update) or self._ends_controller_round(update)
 
     def observe(self, finished: Round) -> None:
-        if super().ends_round(finished.update):
-            self._children[self._active].reward(finished.arm, finished.scaled[self._active])
+        self._teach_children(finished)
         if self._ends_controller_round(finished.update):
             # Ties are common at 0 and 1. They go to the front of the queue, so none starves.
             self._active = min(self._queue, key=finished.scaled.__getitem__)
@@ -65,10 +64,17 @@ class HierarchicalBandit(Schedule):
 
     def details(self) -> dict[str, Any]:
         children = {
-            metric: dict(zip(self.settings.arms, child.probabilities(), strict=True))
-            for metric, child in self._children.items()
+            metric: dict(zip(self.settings.arms, self._child_probabilities(metric), strict=True))
+            for metric in self.settings.metrics
         }
         return {"child": self._active, "children": children}
+
+    def _child_probabilities(self, metric: str) -> list[float]:
+        return self._children[metric].probabilities()
+
+    def _teach_children(self, finished: Round) -> None:
+        if super().ends_round(finished.update):
+            self._children[self._active].reward(finished.arm, finished.scaled[self._active])
 
     def _ends_controller_round(self, update: int) -> bool:
         return update % self.settings.controller_round_length == 0

@@ -3,8 +3,12 @@
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
+
+# By metric and then by arm, a cosine from -1 to 1: how far the two prefer the same samples. A pair
+# is left out if either of them scored each input's samples alike.
+Agreement = Mapping[str, Mapping[str, float]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +34,7 @@ class Round:
     arm: int  # an index into `Settings.arms`
     scores: Mapping[str, float]  # each metric's validation score
     scaled: Mapping[str, float]  # the same from 0 to 1, against that metric's recent history
+    agreement: Agreement = field(default_factory=dict)  # under `--bandit-feedback agreement`
 
 
 class Schedule(ABC):
@@ -46,6 +51,9 @@ class Schedule(ABC):
     @abstractmethod
     def probabilities(self) -> Sequence[float]:
         """Each arm's chance of being drawn for the next round. Asked once a round."""
+
+    def observe_start(self, agreement: Agreement) -> None:  # noqa: B027
+        """Learns the starting model's agreement, if measured. The first arm is then drawn anew."""
 
     def observe(self, finished: Round) -> None:  # noqa: B027
         """Learns from a round."""

@@ -5,13 +5,15 @@ import math
 import random
 from collections import deque
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.schedules.agreement import HierarchicalByAgreement, SingleByAgreement
 from dorb_fairseq.schedules.bandits import HierarchicalBandit, SingleBandit
-from dorb_fairseq.schedules.base import Round, Schedule, Settings
+from dorb_fairseq.schedules.base import Agreement, Round, Schedule, Settings
 from dorb_fairseq.schedules.fixed import Alternating, Random, Weighted
 from dorb_fairseq.user_code import load_object
 
@@ -22,12 +24,15 @@ BUILT_IN: dict[str, type[Schedule]] = {
     "random": Random,
     "weighted": Weighted,
 }
+_BY_AGREEMENT: dict[str, type[Schedule]] = {"sm": SingleByAgreement, "hm": HierarchicalByAgreement}
 
 NEUTRAL = 0.5
 
 
 def load_schedule(spec: str, settings: Settings) -> Schedule:
     """Builds a built-in schedule by name, or a user's `FILE.py:Class` or `module:Class`."""
+    if settings.feedback == "agreement" and spec in _BY_AGREEMENT:
+        return _BY_AGREEMENT[spec](settings)
     if spec in BUILT_IN:
         return BUILT_IN[spec](settings)
     location, _, name = spec.rpartition(":")
@@ -46,17 +51,21 @@ class Curriculum:
         self.schedule = schedule
         self._settings = schedule.settings
         self._start_scores: dict[str, float] = {}
+        self._start_agreement: Agreement | None = None
         self._feedback: dict[str, Feedback] = {}
         self._past: list[dict[str, Any]] = []
         self._draw(update=0)
 
-    def start(self, scores: Mapping[str, float]) -> None:
-        """Takes the validation scores from before the first update."""
-        self._start_scores = dict(scores)
+    def start(self, scores: Mapping[str, float], agreement: Agreement | None = None) -> None:
+        """Takes the validation scores, and any agreement, from before the first update."""
+        self._start_scores, self._start_agreement = dict(scores), agreement
         self._feedback = {
             metric: Feedback(self._settings.feedback, self._settings.history, scores[metric])
             for metric in self._settings.metrics
         }
+        if agreement:
+            self.schedule.observe_start(deepcopy(agreement))
+            self._draw(update=0)
 
     def weights(self, update: int) -> dict[str, float]:
         """The rewards that count in the update that follows `update` others, with their weights."""
@@ -69,7 +78,9 @@ class Curriculum:
             )
         return {name: weight for name, weight in zip(arms, weights, strict=True) if weight}
 
-    def finish_round(self, update: int, scores: Mapping[str, float]) -> dict[str, Any]:
+    def finish_round(
+        self, update: int, scores: Mapping[str, float], agreement: Agreement | None = None
+    ) -> dict[str, Any]:
         """Shows the schedule the scores, draws the next arm, and describes the finished round."""
         scaled = {metric: feedback(scores[metric]) for metric, feedback in self._feedback.items()}
         trained = list(self.weights(update - 1))
@@ -81,26 +92,34 @@ class Curriculum:
             "scaled": scaled,
             "start_scores": self._start_scores,
         }
-        if type(self.schedule) is HierarchicalBandit:
+        if type(self.schedule) in (HierarchicalBandit, HierarchicalByAgreement):
             description |= self._details
         elif self._details:  # kept apart, so that a user's keys never meet the log's own
             description["details"] = self._details
         self._past.append({"update": update, "arm": self.arm, "scores": dict(scores)})
-        self.schedule.observe(
-            Round(update=update, arm=self.arm, scores=dict(scores), scaled=dict(scaled))
+        if agreement:
+            description["agreement"] = self._past[-1]["agreement"] = agreement
+        finished = Round(
+            update=update,
+            arm=self.arm,
+            scores=dict(scores),
+            scaled=dict(scaled),
+            agreement=deepcopy(agreement or {}),
         )
+        self.schedule.observe(finished)
         self._draw(update)
         return description
 
     def state_dict(self) -> dict[str, Any]:
-        return {"start_scores": self._start_scores, "rounds": list(self._past), "arm": self.arm}
+        state = {"start_scores": self._start_scores, "rounds": list(self._past), "arm": self.arm}
+        return state | ({"start_agreement": self._start_agreement} if self._start_agreement else {})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Brings a new curriculum to a saved one's state by showing it the same rounds."""
-        self.start(state["start_scores"])
+        self.start(state["start_scores"], state.get("start_agreement"))
         for past in state["rounds"]:
             self.arm = past["arm"]
-            self.finish_round(past["update"], past["scores"])
+            self.finish_round(past["update"], past["scores"], past.get("agreement"))
         self.arm = state["arm"]
 
     def _draw(self, update: int) -> None:
@@ -147,7 +166,7 @@ class QuantileScaler:
 
 
 class Feedback:
-    """Scales one metric's score itself (`level`), or its change over the round (`gain`)."""
+    """Scales one metric's change over the round under `gain`, and otherwise its score itself."""
 
     def __init__(self, kind: str, history: int, start: float) -> None:
         self._is_gain = kind == "gain"

@@ -14,7 +14,7 @@ from dorb_fairseq.training.estimators import ESTIMATORS
 ADVANTAGES: Any = ChoiceEnum(list(ESTIMATORS))
 SMOOTHINGS: Any = ChoiceEnum(["exp", "add_one"])
 LEVELS: Any = ChoiceEnum(["sentence", "corpus"])
-FEEDBACKS: Any = ChoiceEnum(["level", "gain"])
+FEEDBACKS: Any = ChoiceEnum(["level", "gain", "agreement"])
 PRIORS: Any = ChoiceEnum(["none", "fixed", "adaptive"])
 CONTEXTS: Any = ChoiceEnum(["reference", "sample"])
 DECODERS: Any = ChoiceEnum(["auto", "generic"])
@@ -44,9 +44,12 @@ class TrainingConfig:
     bandit_gamma: float = flag(0.15, "Exp3's exploration rate", 1e-6, 1)
     bandit_round: int = flag(10, "updates between two scorings of validation data", 1)
     controller_round: int = flag(30, "updates between two choices of hm's controller", 1)
-    bandit_history: int = flag(20, "past rounds that a score is scaled against", 2)
+    bandit_history: int = flag(20, "past rounds that scale a score or average agreement", 2)
     bandit_valid_size: int = flag(200, "validation inputs scored each round; 0 for all", 0)
-    bandit_feedback: FEEDBACKS = flag("level", "scale a score's level, or its gain in the round")
+    bandit_feedback: FEEDBACKS = flag(
+        "level",
+        "a score's level, its gain in the round, or each reward's agreement with the metrics",
+    )
     bandit_metrics: Optional[str] = flag(
         None, "what the bandit is judged on; by default the rewards"
     )
@@ -124,7 +127,9 @@ def check(cfg: TrainingConfig) -> None:
         raise DorbError(f"--advantage {cfg.advantage} needs --samples {fewest} or more")
     if cfg.prior_temperature and cfg.prior_reference_share != TrainingConfig.prior_reference_share:
         raise DorbError("--prior-reference-share sets --prior-temperature: give only one of them")
+    replaces_exp3 = cfg.bandit_feedback == "agreement" and cfg.reward_schedule in ("sm", "hm")
     for name, is_used, condition in (
+        ("bandit_gamma", not replaces_exp3, "--bandit-feedback level or gain"),
         ("reward_weights", cfg.reward_schedule == "weighted", "--reward-schedule weighted"),
         *(
             (own, own in estimator.flags, f"--advantage {advantage}")

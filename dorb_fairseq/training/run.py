@@ -12,9 +12,11 @@ from dorb_fairseq.decoding.adapter import ModelAdapter
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.evaluation.checks import check_writing
 from dorb_fairseq.records import LOG_FILE, PROGRESS_FILE, RoundRecord
+from dorb_fairseq.schedules.base import Agreement
 from dorb_fairseq.schedules.curriculum import Curriculum
 from dorb_fairseq.text.normalise import is_composed
 from dorb_fairseq.training import processes
+from dorb_fairseq.training.agreement import measure_agreement
 from dorb_fairseq.training.run_files import ProgressFile, RunLog
 from dorb_fairseq.training.update import Update
 from dorb_fairseq.training.validation import Measured, Validation, ValidationSubset
@@ -72,7 +74,7 @@ class Run:
         else:
             measured = self._measure()
             self._start_length = measured.length
-            curriculum.start(measured.scores(self._rewards))
+            curriculum.start(measured.scores(self._rewards), self._measure_agreement())
             self._agree_on_arm()
             shown = format_scores(measured.printed(self._rewards), measured.length)
             logger.info("before training: %s | greedy on %d inputs", shown, subset.size)
@@ -134,10 +136,20 @@ class Run:
         self._update.typical = {name: x.mean(0).tolist() for name, x in measured.statistics.items()}
         return measured
 
+    def _measure_agreement(self) -> Agreement | None:
+        """Call it after `_measure`, on which the shaping of rewards depends."""
+        if self.cfg.bandit_feedback != "agreement":
+            return None
+        seed = f"agreement {self.updates} of {self._first_seed}"
+        shaping = self._update._shaping()
+        return measure_agreement(self.validation, shaping, self.cfg.sample_temperature, seed)
+
     def _finish_round(self) -> None:
         with self.stopwatch("validation"):
             measured = self._measure()
-        fields = self.curriculum.finish_round(self.updates, measured.scores(self._rewards))
+            agreement = self._measure_agreement()
+        scores = measured.scores(self._rewards)
+        fields = self.curriculum.finish_round(self.updates, scores, agreement)
         record = RoundRecord(**fields, length=measured.length, start_length=self._start_length)
         self._agree_on_arm()
         self._log.append(record)

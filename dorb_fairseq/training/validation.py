@@ -20,7 +20,7 @@ from dorb_fairseq.rewards import Example, Reward
 from dorb_fairseq.training import processes
 from dorb_fairseq.training.reward_set import RewardSet
 
-_BATCH_TOKENS = 4096  # decoding keeps no graph, so this is small beside a training batch
+BATCH_TOKENS = 4096  # decoding keeps no graph, so this is small beside a training batch
 _SHOWCASE_SIZE = 5
 
 
@@ -84,7 +84,7 @@ class ValidationSubset:
         subset = sorted(subset, key=lambda index: (dataset.num_tokens(index), index))
         self.size = len(subset)
 
-        limits = {"max_tokens": max(_BATCH_TOKENS, int(dataset.num_tokens(subset[-1])))}
+        limits = {"max_tokens": max(BATCH_TOKENS, int(dataset.num_tokens(subset[-1])))}
         if beam:
             limits["max_sentences"] = max(1, cache_tokens // (beam.beam * beam.max_len_b))
         own = np.array(subset[processes.rank() :: processes.count()], dtype=np.int64)

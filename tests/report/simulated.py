@@ -30,8 +30,20 @@ CREDIT = {
 }
 
 
-def simulate(count, effects=None, *, schedule="sm", start=START, drift=0.0, seed=1, **settings):
+def simulate(
+    count,
+    effects=None,
+    *,
+    schedule="sm",
+    start=START,
+    drift=0.0,
+    seed=1,
+    agreement=None,
+    **settings,
+):
     """The lines of a log. A round on an arm adds `effects[arm][metric]` to each metric."""
+    if agreement:
+        settings |= {"feedback": "agreement", "metrics": tuple(agreement)}
     noise = random.Random(seed)
     settings = {"arms": tuple(start), "metrics": tuple(start), "seed": seed, **settings}
     curriculum = Curriculum(load_schedule(schedule, Settings(**settings)))
@@ -40,14 +52,14 @@ def simulate(count, effects=None, *, schedule="sm", start=START, drift=0.0, seed
     def measure():
         return {metric: level + noise.gauss(0, NOISE) for metric, level in levels.items()}
 
-    curriculum.start(measure())
+    curriculum.start(measure(), agreement)
     lines = []
     for number in range(1, count + 1):
         for arm, weight in curriculum.weights(10 * number - 1).items():
             for metric, effect in (effects or {}).get(arm, {}).items():
                 levels[metric] += weight * effect
         length = 18 * (1 + drift * number / count) + noise.gauss(0, 0.25)
-        line = curriculum.finish_round(10 * number, measure())
+        line = curriculum.finish_round(10 * number, measure(), agreement)
         lines.append({"format_version": 1, **line, "length": length, "start_length": 18.0})
     return lines
 

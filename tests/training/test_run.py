@@ -89,8 +89,10 @@ def test_rounds_and_validation_score_what_fairseq_generate_prints(
         "--reward-schedule alternate --bandit-valid-size 5 --criterion mixer --mixer-step 1 "
         "--mixer-interval 4 --transport-weight 0.1",
         f"--reward-schedule {UCB}:UCB",
+        "--reward-schedule hm --controller-round 4 --bandit-feedback agreement "
+        "--reward-level corpus",
     ],
-    ids=["sm", "hm", "random", "alternate, mixer and transport", "ucb"],
+    ids=["sm", "hm", "random", "alternate, mixer and transport", "ucb", "agreement"],
 )
 def test_a_resumed_run_equals_one_that_never_stopped(copy_data, fine_tune, tmp_path, flags):
     flags = f"{fine_tune} {THREE} {flags} --save-interval 99"
