@@ -102,14 +102,13 @@ def schedule_charts(run: Run, metrics: Mapping[str, Style]) -> list[Chart]:
 
 
 def agreement_charts(run: Run, metrics: Mapping[str, Style]) -> list[Chart]:
-    draw = partial(drawing.draw_agreement, arms=metrics)
-    return [
-        Chart(
-            f"agreement-{name}", f"Agreement with {metrics[name].label}", partial(draw, cosines=x)
-        )
-        for name, x in run.agreement.items()
-        if x
-    ]
+    charts = []
+    for name, cosines in run.agreement.items():
+        if cosines:
+            title = f"Agreement with {metrics[name].label}"
+            draw = partial(drawing.draw_agreement, label=title, cosines=cosines, arms=metrics)
+            charts.append(Chart(f"agreement-{name}", title, draw))
+    return charts
 
 
 def time_charts(run: Run) -> list[Chart]:

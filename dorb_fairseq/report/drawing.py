@@ -59,9 +59,9 @@ def draw_probabilities(
 
 
 def draw_agreement(
-    figure: Figure, cosines: Mapping[str, Series], arms: Mapping[str, Style]
+    figure: Figure, label: str, cosines: Mapping[str, Series], arms: Mapping[str, Style]
 ) -> None:
-    axes = _timeline(figure, "Cosine")
+    axes = _timeline(figure, label)
     _line_for_each_arm(axes, cosines, arms)
     axes.set(ylim=(-1.04, 1.04), yticks=np.linspace(-1, 1, 5))
     _legend(figure, axes.get_lines())

@@ -84,7 +84,7 @@ class Curriculum:
         """Shows the schedule the scores, draws the next arm, and describes the finished round."""
         scaled = {metric: feedback(scores[metric]) for metric, feedback in self._feedback.items()}
         trained = list(self.weights(update - 1))
-        description = {
+        description: dict[str, Any] = {
             "update": update,
             "arm": trained[0] if len(trained) == 1 else None,
             "probabilities": dict(zip(self._settings.arms, self._probabilities, strict=True)),

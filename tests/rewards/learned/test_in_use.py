@@ -35,6 +35,14 @@ def test_training_keeps_the_reward_model_out_and_resumes_exactly(
 
 
 @pytest.mark.slow
+def test_the_agreement_of_learned_rewards_is_measured(copy_data, fine_tune, nli, tmp_path):
+    flags = f"--criterion dorb --rewards chrf,bertscore:model={nli} --bandit-feedback agreement"
+    toy.train(copy_data, tmp_path, f"{fine_tune} {flags} --bandit-round 1 --max-update 1")
+    (line,) = toy.run_log(tmp_path)
+    assert line["agreement"]["bertscore"]["bertscore"] == pytest.approx(1)
+    assert 0 < line["agreement"]["chrf"]["bertscore"] < 1
+
+
 def test_training_does_not_start_without_what_a_reward_needs(
     copy_data, fine_tune, reader, tmp_path
 ):
