@@ -9,13 +9,27 @@ from typing import Annotated, NamedTuple
 from msgspec import Meta, Struct
 
 
-class Candidate(Struct, frozen=True):
+class ModelId(NamedTuple):
+    """One of a run's models. In their order, an average comes before its update's raw model."""
+
+    update: int
+    is_raw: bool = True  # or else it is the average of the weights up to that update
+
+
+class Candidate(Struct, frozen=True, omit_defaults=True):
     update: int
     scores: dict[str, float]  # as `dorb score` prints them
     length: float  # mean tokens of its outputs
+    is_average: bool = False
+
+    @property
+    def model(self) -> ModelId:
+        return ModelId(self.update, not self.is_average)
 
     @property
     def name(self) -> str:
+        if self.is_average:
+            return f"the average up to update {self.update:,}"
         return f"update {self.update:,}" if self.update else "the start"
 
 
@@ -27,8 +41,8 @@ class Row(NamedTuple):
     interval: str
 
 
-class Verdict(Struct, frozen=True):
-    candidates: Annotated[list[Candidate], Meta(min_length=1)]  # by update
+class Verdict(Struct, frozen=True, omit_defaults=True):
+    candidates: Annotated[list[Candidate], Meta(min_length=1)]  # in the order of `ModelId`
     kept: int  # the update of one of them
     file: str | None  # where that one is saved
     metric: str  # what chose it: `rewards`, or a --best-checkpoint-metric
@@ -38,10 +52,15 @@ class Verdict(Struct, frozen=True):
     intervals: dict[str, tuple[float, float]]  # 95%, of each score's change in `compared`
     advice: str
     is_final: bool
+    is_average_kept: bool = False
 
     def __post_init__(self) -> None:
-        if self.kept not in [candidate.update for candidate in self.candidates]:
+        if self.kept_model not in [candidate.model for candidate in self.candidates]:
             raise ValueError(f"update {self.kept} was kept, but is no candidate")
+
+    @property
+    def kept_model(self) -> ModelId:
+        return ModelId(self.kept, not self.is_average_kept)
 
     @property
     def start(self) -> Candidate:
@@ -49,7 +68,7 @@ class Verdict(Struct, frozen=True):
 
     @property
     def is_start_kept(self) -> bool:
-        return self.kept == self.start.update
+        return self.kept_model == self.start.model
 
     @property
     def has_failed(self) -> bool:
@@ -58,7 +77,7 @@ class Verdict(Struct, frozen=True):
     @property
     def compared(self) -> Candidate:
         """The model that is shown beside the start: the kept one, or else the latest."""
-        kept = next(candidate for candidate in self.candidates if candidate.update == self.kept)
+        kept = next(x for x in self.candidates if x.model == self.kept_model)
         return self.candidates[-1] if self.is_start_kept else kept
 
     @property
@@ -71,8 +90,9 @@ class Verdict(Struct, frozen=True):
         elif self.is_start_kept:
             finding = f"Nothing beat {start}{by}{so_far}."
         else:
-            count = len(self.candidates)
-            finding = f"The best of {count} models{by}{so_far} is that of {self.compared.name}."
+            count, name = len(self.candidates), self.compared.name
+            best = name if self.is_average_kept else f"that of {name}"
+            finding = f"The best of {count} models{by}{so_far} is {best}."
         model = "the starting model" if self.kept == 0 else "that model"
         return f"{finding} {self.file} is {model}." if self.file else f"{finding} None is saved."
 

@@ -38,7 +38,7 @@ _MAY_CHANGE = (
     "dataset.batch_size", "dataset.max_tokens", "optimization.update_freq",
     "task.max_output_length", "criterion.sample_max_len_a", "criterion.sample_max_len_b",
     "criterion.rollout_max_tokens", "criterion.sampler", "criterion.report_accuracy",
-    "lr_scheduler.total_num_update", "model.dropout",
+    "lr_scheduler.total_num_update", "model.dropout", "criterion.average_weights",
 )  # fmt: skip
 _PARTS = ("criterion", "optimizer", "lr_scheduler")  # all their flags are settings of a run
 _OTHERS = ("common.seed", "optimization.lr", "optimization.clip_norm", "optimization.sentence_avg")
@@ -85,6 +85,9 @@ def settle(cfg: Any, saved: Settings | None) -> None:
         _drop_unasked_warmup(cfg)
         _decode_as_eval_bleu_does(cfg)
     _choose_metric(cfg, saved)
+    is_unused = cfg.dataset.disable_validation and cfg.criterion.average_weights != "none"
+    if is_unused and _is_given(cfg, "criterion.average_weights"):
+        raise DorbError("--average-weights has no effect with --disable-validation")
     if cfg.checkpoint.write_checkpoints_asynchronously:
         logger.info("writing checkpoints at once, since in the background fairseq skips some")
         cfg.checkpoint.write_checkpoints_asynchronously = False

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,14 @@ from fairseq import checkpoint_utils, utils
 from dorb_fairseq.criterions import settings
 from dorb_fairseq.decoding.beam import Beam
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.launch.save_dir import checkpoint_path, read_checkpoint, updates_of
+from dorb_fairseq.launch.averaged_files import model_in, put_average, trained_weights
+from dorb_fairseq.launch.save_dir import checkpoint_path, read_checkpoint
 from dorb_fairseq.training import processes
+from dorb_fairseq.training.averaging import WeightAverage
 from dorb_fairseq.training.run import Run
-from dorb_fairseq.training.selection import Selection
+from dorb_fairseq.training.selection import Selection, kept_in
 from dorb_fairseq.training.validation import Measured, ValidationSubset
-from dorb_fairseq.verdict import Verdict, format_scores
+from dorb_fairseq.verdict import ModelId, Verdict, format_scores
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +36,12 @@ class BestCheckpoint:
     """All processes call its methods together."""
 
     def __init__(
-        self, trainer: Any, run: Run, validate: Callable[[], float], launched: float
+        self,
+        trainer: Any,
+        run: Run,
+        validate: Callable[[], float],
+        launched: float,
+        saved_average: dict[str, Any] | None,
     ) -> None:
         """`validate` runs fairseq's validation, and returns its --best-checkpoint-metric."""
         self._launched = launched  # by `time.monotonic`
@@ -60,6 +67,11 @@ class BestCheckpoint:
         self._selection = Selection(
             self._rewards, dict(zip(arms, weights or [1] * len(arms), strict=True))
         )
+        is_averaged = own.average_weights != "none"
+        weights_to_average = trained_weights(trainer.get_model()) if is_averaged else {}
+        self._average = WeightAverage(weights_to_average, saved_average if is_averaged else None)
+        self._is_saving_average = False
+        self._raw_score: float | None = None  # of the update whose average is being saved
         self._newly_kept: int | None = None
         self._seconds = {"latest": 0.0, "along_the_way": 0.0}  # spent on judging
 
@@ -68,8 +80,33 @@ class BestCheckpoint:
         """As fairseq would hold it."""
         return self._sign * self._selection.best_score
 
+    @property
+    def is_average_kept(self) -> bool:
+        return not self._selection.kept.is_raw
+
     def has_judged(self, update: int) -> bool:
-        return update in self._selection.candidates
+        return ModelId(update) in self._selection.candidates or self.has_judged_average(update)
+
+    def has_judged_average(self, update: int) -> bool:
+        return ModelId(update, is_raw=False) in self._selection.candidates
+
+    def follow_update(self) -> None:
+        with self._stopwatch("selection"):
+            self._average.advance_to(self._trainer.get_num_updates())
+
+    def present(self) -> list[ModelId]:
+        """The models that can be judged now: the average, if it is a new one, then the raw one."""
+        updates, judged = self._trainer.get_num_updates(), self._selection.candidates
+        average = ModelId(updates, is_raw=False)
+        is_new = (
+            self._average.samples > 1
+            and not any(map(self.has_judged_average, range(self._average.update, updates)))
+            and min(judged, default=average) <= average  # the first stays first, as the start
+        )
+        return [average, ModelId(updates)] if is_new else [ModelId(updates)]
+
+    def unjudged(self) -> list[ModelId]:
+        return [model for model in self.present() if model not in self._selection.candidates]
 
     def can_load(self, state: dict[str, Any] | None) -> bool:
         """Scores from other inputs, another beam or another metric cannot be compared with ours."""
@@ -84,9 +121,9 @@ class BestCheckpoint:
                 return False
             best = read_checkpoint(self._path)
             own = best["extra_state"].get("dorb", {}).get("best")
-            if updates_of(best) > state["kept"] and self.can_load(own):
+            if model_in(best) > kept_in(state) and self.can_load(own):
                 state = own  # the run was killed after it saved this one, but before the last
-            if updates_of(best) != state["kept"]:
+            if model_in(best) != kept_in(state):
                 return False
         self._selection.load_state_dict(state)
         self._selection.forget_after(self._trainer.get_num_updates())
@@ -99,14 +136,13 @@ class BestCheckpoint:
         A run that resumes without comparable scores first judges its start and its best file.
         """
         updates = self._trainer.get_num_updates()
-        earlier = {0: start} if updates and start else {}
+        earlier = {ModelId(0): start} if updates and start else {}
         if updates and self._path and self._path.exists():
-            earlier[updates_of(read_checkpoint(self._path))] = self._path
-        for update, source in earlier.items():
+            earlier[model_in(read_checkpoint(self._path))] = self._path
+        for model, source in earlier.items():
             with self._weights_of(source):
-                self._judge(update)
-        if not self.has_judged(updates):
-            self._judge(updates)
+                self._judge(model)
+        self.judge(self.unjudged())
 
         kept = earlier.get(self._selection.kept)
         if kept is None:
@@ -115,17 +151,27 @@ class BestCheckpoint:
             with self._weights_of(kept):
                 self.save(place)
 
-    def judge(self, logged: float | None = None) -> float:
-        """Judges the present model, and returns its score. `logged` saves validating again."""
-        return self._judge(self._trainer.get_num_updates(), logged)
+    def judge(self, models: list[ModelId], logged: float | None = None) -> float | None:
+        """Judges some of the `present` models, and returns the raw one's score if it is among them.
+
+        `logged` is that score where fairseq's validation has just found it.
+        """
+        self._newly_kept, score = None, None
+        for model in models:
+            if model.is_raw:
+                score = self._judge(model, logged)
+            else:
+                with self._stopwatch("selection"), self._average.in_model():
+                    self._judge(model)
+        return score
 
     @property
     def has_just_kept(self) -> bool:
         return self._newly_kept == self._trainer.get_num_updates()
 
     def score_to_save(self, score: float | None) -> float | None:
-        """The score that makes fairseq write the best checkpoint if, and only if, we keep it."""
-        if self.has_just_kept:
+        """The score that makes fairseq write the raw model as the best only if we keep it."""
+        if self.has_just_kept and not self.is_average_kept:
             return self.best_score
         if score == self.best_score:  # fairseq would give a tie to the later model
             return math.nextafter(self.best_score, -self._sign * math.inf)
@@ -169,18 +215,37 @@ class BestCheckpoint:
             return
         self._trainer.consolidate_optimizer()
         if processes.rank() == 0:
-            state = utils.move_to_cpu(self._trainer.state_dict())
+            with self.saving_average(None) if self.is_average_kept else nullcontext():
+                state = utils.move_to_cpu(self._trainer.state_dict())
             state["extra_state"] |= {"train_iterator": place, "best": self.best_score}
-            if self._selection.kept == 0:
+            if self._selection.kept.update == 0:
+                state["extra_state"]["dorb"].pop("average", None)
                 state["optimizer_history"][-1]["num_updates"] = 0
                 state.pop("last_optimizer_state", None)
             checkpoint_utils.torch_persistent_save(state, str(self._path))
+
+    @contextmanager
+    def saving_average(self, raw_score: float | None) -> Iterator[None]:
+        """Meanwhile the trainer's state has the average as its model."""
+        self._is_saving_average, self._raw_score = True, raw_score
+        try:
+            yield
+        finally:
+            self._is_saving_average = False
+
+    def add_average(self, state: dict[str, Any]) -> None:
+        """To the trainer's state. One that lacks the optimizer's cannot resume exactly anyway."""
+        if self._average.samples and "last_optimizer_state" in state:
+            state["extra_state"]["dorb"]["average"] = self._average.state_dict()
+        if self._is_saving_average:
+            put_average(state, self._average.mean, self._raw_score)
 
     def verdict(self, is_final: bool) -> Verdict:
         selection = self._selection
         return Verdict(
             candidates=[candidate for _, candidate in sorted(selection.candidates.items())],
-            kept=selection.kept,
+            kept=selection.kept.update,
+            is_average_kept=self.is_average_kept,
             file=self._path.name if self._path else None,
             metric=self._metric,
             split=self._split,
@@ -198,18 +263,19 @@ class BestCheckpoint:
             "seconds": dict(self._seconds),
         }
 
-    def _judge(self, update: int, logged: float | None = None) -> float:
+    def _judge(self, model: ModelId, logged: float | None = None) -> float:
         before = self._stopwatch.seconds["selection"]
         with self._stopwatch("selection"):
             measured = self._subset.measure()
             score = self._score(measured) if logged is None else logged
         self._seconds["latest"] = self._stopwatch.seconds["selection"] - before
-        is_kept = self._selection.add(update, measured, self._sign * score)
-        self._newly_kept = update if is_kept else None
-        candidate = self._selection.candidates[update]
+        if is_kept := self._selection.add(model, measured, self._sign * score):
+            self._newly_kept = model.update
+        candidate = self._selection.candidates[model]
         logger.info(
-            "update %d, with beam %d on %d inputs: %s%s",
-            update,
+            "%s %d, with beam %d on %d inputs: %s%s",
+            "update" if model.is_raw else "the average up to update",
+            model.update,
             self._beam.beam,
             self._subset.size,
             format_scores(candidate.scores, candidate.length),

@@ -20,7 +20,7 @@ from torch import nn
 from dorb_fairseq.criterions import config, meters
 from dorb_fairseq.criterions.criterion import PolicyGradientCriterion, ours
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.launch import checkpoint_files, exits, resuming, vocabularies
+from dorb_fairseq.launch import averaged_files, checkpoint_files, exits, resuming, vocabularies
 from dorb_fairseq.launch.launch import Launch
 from dorb_fairseq.patching import Method, around, training_scripts, wrap
 from dorb_fairseq.training import processes
@@ -163,8 +163,8 @@ around(Trainer, "lr_step")(_through_launch("lr_step"))
 
 @around(Trainer, "state_dict")
 def _state_dict(state_dict: Method, trainer: Any) -> dict[str, Any]:
-    state, of_launch = state_dict(trainer), _launch.extra_state() if _launch else {}
-    state["extra_state"] |= resuming.extra_state(trainer) | of_launch
+    state = _through_launch("state_dict")(state_dict, trainer)
+    state["extra_state"] |= resuming.extra_state(trainer)
     state["task_state"] = {**(state["task_state"] or {}), **vocabularies.record(trainer.task)}
     return state
 
@@ -211,6 +211,8 @@ def _read_checkpoint(load: Method, path: str, *args: Any, **kwargs: Any) -> dict
     with checkpoint_files.naming_damage(path):
         state = load(path, *args, **kwargs)
     vocabularies.note_file(state, path)
+    if _launch and _launch.is_resuming:
+        averaged_files.put_raw_back(state)
     return state
 
 

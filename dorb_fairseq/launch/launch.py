@@ -32,6 +32,12 @@ from dorb_fairseq.verdict import Verdict
 
 logger = logging.getLogger(__name__)
 
+_ONLY_BEST_FILES = {
+    "no_last_checkpoints": True,
+    "no_epoch_checkpoints": True,
+    "save_interval_updates": 0,
+}
+
 
 class Launch:
     """One call of `fairseq-train`. A method named after one of fairseq's functions wraps it."""
@@ -50,18 +56,21 @@ class Launch:
         self._best: BestCheckpoint | None = None
         self._saved_update: int | None = None
         self._is_training = False
+        self.is_resuming = False  # only while the trainer loads the checkpoint of such a run
         _forget_fairseqs_best()  # that of an earlier run in this process
 
     def load_checkpoint(self, load: Method, flags: Any, trainer: Any, **options: Any) -> Any:
         self._trainer, criterion = trainer, ours(trainer)
-        flags = OmegaConf.create({**OmegaConf.to_container(flags), **self.plan.load_flags})
+        flags = _with_values(flags, self.plan.load_flags)
         if has_other_measure := settings.has_other_measure(self.cfg, self._changed):
             flags.reset_meters = flags.reset_lr_scheduler = True  # they hold the best score
         with self._ending_on_error():
             held = partial(self._held.enter_context, save_dir.occupied(flags, self.plan))
             processes.decide_once(held)
             pretrained = self._pretrained_start() if criterion else None
+            self.is_resuming = bool(self.plan.saved)
             loaded, self._batches = load(flags, trainer, **options)
+            self.is_resuming = False
             with processes.stopping_all_on_error():
                 if criterion:
                     self._begin(criterion, loaded, pretrained)
@@ -98,45 +107,59 @@ class Launch:
 
     def validate_and_save(self, proceed: Method, *args: Any) -> Any:
         """After every update."""
-        losses, should_stop = proceed(*args)
         best, updates = self._best, self._trainer.get_num_updates()
+        if best:
+            best.follow_update()
+        losses, should_stop = proceed(*args)
         with processes.stopping_all_on_error():
             if best and best.has_just_kept and self._saved_update != updates:
-                self._save(best.best_score)  # fairseq has validated without saving
+                self._save(losses[0])  # fairseq has validated without saving
             if not should_stop and (number := self._stop.agreed_signal()):
                 self._interrupt(number)
             if best and not (should_stop or best.has_judged(updates)) and best.is_due():
                 with best.along_the_way():
-                    self._save(best.judge())
+                    self._save(best.judge(best.present()[:1]))
         return losses, should_stop
 
     def validate(self, validate: Method, *args: Any) -> list[float | None]:
-        """fairseq's validation. Its first result is our score, if this model is a candidate."""
+        """fairseq's validation. Its first result is our score, if the raw model is a candidate.
+
+        An average's score would change the training, through --patience or the rate's schedule.
+        """
         if not (best := self._best):
             return validate(*args)
         logged, *others = self._validate_by(best.logged_metric or "loss", validate, *args)
-        if not self._is_candidate_wanted():
+        is_needed = self._is_score_needed()
+        if not (is_needed or best.is_affordable()):
             return [None, *others]
+        models = best.present() if is_needed else best.present()[:1]
         with processes.stopping_all_on_error(), best.along_the_way():
-            return [best.judge(logged if best.logged_metric else None), *others]
+            return [best.judge(models, logged if best.logged_metric else None), *others]
 
     def save_checkpoint(
         self, save: Method, flags: Any, trainer: Any, batches: Any, score: Any
     ) -> None:
-        if self._best:
-            score = self._best.score_to_save(score)
-            checkpoint_utils.save_checkpoint.best = self._best.best_score
+        """fairseq writes one file and copies it to the rest, so an average needs its own call."""
+        if best := self._best:
+            score = best.score_to_save(score)
+            checkpoint_utils.save_checkpoint.best = best.best_score
+            if best.has_just_kept and best.is_average_kept:  # first, as the last file vouches for it
+                with best.saving_average(score):
+                    save(_with_values(flags, _ONLY_BEST_FILES), trainer, batches, best.best_score)
         save(flags, trainer, batches, score)
-        self._saved_update = trainer.get_num_updates()
-        if self._best and score is not None:
+        self._saved_update = updates = trainer.get_num_updates()
+        if best and (score is not None or best.has_judged_average(updates)):
             self._record(is_final=False)
 
-    def extra_state(self) -> dict[str, Any]:
+    def state_dict(self, state_dict: Method, trainer: Any) -> dict[str, Any]:
         """What each checkpoint carries."""
-        state: dict[str, Any] = {"origin": asdict(self.plan.origin)}
+        state = state_dict(trainer)
+        state["extra_state"]["origin"] = asdict(self.plan.origin)
         if self._run:
             best = self._best and self._best.state_dict()
-            state["dorb"] = self._run.state_dict() | {"best": best}
+            state["extra_state"]["dorb"] = self._run.state_dict() | {"best": best}
+        if self._best:
+            self._best.add_average(state)
         return state
 
     def _pretrained_start(self) -> Weights | None:
@@ -165,7 +188,8 @@ class Launch:
         is_over, state = self._is_over(), saved and saved.get("best")
         best = None
         if not self.cfg.dataset.disable_validation:
-            best = BestCheckpoint(trainer, run, self._logged_score, self._launched)
+            average = saved and saved.get("average")
+            best = BestCheckpoint(trainer, run, self._logged_score, self._launched, average)
         if is_over:  # change nothing, unless the run was killed before its final verdict
             verdict = processes.decide_once(partial(run.progress.final_verdict, run.updates))
             if verdict or not (best and best.can_load(state)):
@@ -182,17 +206,16 @@ class Launch:
         run.open_files(plan.is_own_folder)
         self._record(is_final=False)
         if best and is_over:  # it was killed before its last model was judged
-            if not best.has_judged(run.updates):
-                best.judge()
-                if best.has_just_kept:
-                    best.save(place)
+            best.judge(best.unjudged())
+            if best.has_just_kept:
+                best.save(place)
             self._finish()
 
     def _finish(self) -> None:
         with processes.stopping_all_on_error():
             best = self._best
-            if best and not best.has_judged(self._trainer.get_num_updates()):
-                self._save(best.judge())
+            if best and (models := best.unjudged()):
+                self._save(best.judge(models))
             _tell(self._record(is_final=True))
         self._held.close()
 
@@ -228,7 +251,7 @@ class Launch:
     def _save(self, score: float | None) -> None:
         checkpoint_utils.save_checkpoint(self.cfg.checkpoint, self._trainer, self._batches, score)
 
-    def _is_candidate_wanted(self) -> bool:
+    def _is_score_needed(self) -> bool:
         """A validation that ends a short epoch is passed over, unless something needs its score."""
         cfg, updates = self.cfg, self._trainer.get_num_updates()
         intervals = cfg.checkpoint.save_interval_updates, cfg.dataset.validate_interval_updates
@@ -240,7 +263,6 @@ class Launch:
             or cfg.lr_scheduler._name == "reduce_lr_on_plateau"
             or max(cfg.checkpoint.patience, cfg.checkpoint.keep_best_checkpoints) > 0
             or any(updates % interval == 0 for interval in intervals if interval > 0)
-            or bool(self._best and self._best.is_affordable())
         )
 
     def _logged_score(self) -> float:
@@ -283,6 +305,10 @@ class Launch:
         except BaseException:
             self._held.close()
             raise
+
+
+def _with_values(flags: Any, changes: dict[str, Any]) -> Any:
+    return OmegaConf.create({**OmegaConf.to_container(flags), **changes})
 
 
 def _forget_fairseqs_best() -> None:

@@ -18,6 +18,7 @@ FEEDBACKS: Any = ChoiceEnum(["level", "gain", "agreement"])
 PRIORS: Any = ChoiceEnum(["none", "fixed", "adaptive"])
 CONTEXTS: Any = ChoiceEnum(["reference", "sample"])
 DECODERS: Any = ChoiceEnum(["auto", "generic"])
+AVERAGES: Any = ChoiceEnum(["none", "recent"])
 _PRIOR_FLAGS = ("apdc_beta", "prior_temperature", "prior_reference_share", "prior_context")
 
 
@@ -101,6 +102,9 @@ class TrainingConfig:
     )
 
     # How candidates for checkpoint_best.pt are judged
+    average_weights: AVERAGES = flag(
+        "none", "recent makes a running mean of the weights a candidate too"
+    )
     best_valid_size: int = flag(1000, "validation inputs that judge a candidate; 0 for all", 0)
     beam: int = flag(Beam.beam, "beams in decoding a candidate, as in fairseq-generate", 1)
     lenpen: float = flag(Beam.lenpen, "see --beam: the length penalty", -100, 100)

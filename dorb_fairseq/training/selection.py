@@ -12,7 +12,7 @@ import torch
 from dorb_fairseq.evaluation.significance import paired_interval
 from dorb_fairseq.training.reward_set import RewardSet
 from dorb_fairseq.training.validation import Measured
-from dorb_fairseq.verdict import Candidate
+from dorb_fairseq.verdict import Candidate, ModelId
 
 # In units of a reward's spread. A reward that falls further is not made up for by the others.
 _LARGEST_LOSS = 0.2
@@ -23,8 +23,8 @@ class Selection:
         """`weights` says how much each reward counts in `gain`."""
         self._rewards = rewards
         self._weights = {name: weight for name, weight in weights.items() if weight}
-        self.candidates: dict[int, Candidate] = {}  # by update
-        self.kept = 0  # the update of the best
+        self.candidates: dict[ModelId, Candidate] = {}
+        self.kept = ModelId(0)  # the best
         self.best_score = -math.inf
         self._measured: dict[str, Measured] = {}  # of the start, the kept and the latest
         self._spreads: dict[str, float] = {}
@@ -44,26 +44,28 @@ class Selection:
             return worst
         return float(np.average(list(gains.values()), weights=list(self._weights.values())))
 
-    def add(self, update: int, measured: Measured, score: float) -> bool:
+    def add(self, model: ModelId, measured: Measured, score: float) -> bool:
         """Whether this model is now the kept one. A higher score wins, and a tie does not."""
         is_kept = not self._measured or score > self.best_score
-        if update == self.kept and not is_kept:  # it was trained and judged again, and did worse
+        if model == self.kept and not is_kept:  # it was trained and judged again, and did worse
             return False
         printed = measured.printed(self._rewards.by_name.values())
-        self.candidates[update] = Candidate(update, printed, measured.length)
+        self.candidates[model] = Candidate(model.update, printed, measured.length, not model.is_raw)
         vars(self).pop("intervals", None)
         self._measured.setdefault("start", measured)
-        if update == max(self.candidates):
+        if model == max(self.candidates):
             self._measured["latest"] = measured
         if is_kept:
-            self._measured["kept"], self.kept = measured, update
+            self._measured["kept"], self.kept = measured, model
             self.best_score = -math.inf if math.isnan(score) else score
         return is_kept
 
     def forget_after(self, update: int) -> None:
         """For a run that has gone back there. The kept model is still on disk."""
         self.candidates = {
-            u: x for u, x in self.candidates.items() if u <= update or u == self.kept
+            model: x
+            for model, x in self.candidates.items()
+            if model.update <= update or model == self.kept
         }
 
     @property
@@ -98,7 +100,8 @@ class Selection:
     def state_dict(self) -> dict[str, Any]:
         return {
             "candidates": msgspec.to_builtins(list(self.candidates.values())),
-            "kept": self.kept,
+            "kept": self.kept.update,
+            **({} if self.kept.is_raw else {"is_average_kept": True}),
             "best_score": self.best_score,
             "spreads": dict(self._spreads),
             "measured": {
@@ -109,8 +112,8 @@ class Selection:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         candidates = msgspec.convert(state["candidates"], list[Candidate])
-        self.candidates = {candidate.update: candidate for candidate in candidates}
-        self.kept, self.best_score = state["kept"], state["best_score"]
+        self.candidates = {candidate.model: candidate for candidate in candidates}
+        self.kept, self.best_score = kept_in(state), state["best_score"]
         self._spreads = dict(state["spreads"])
         self._measured = {
             role: Measured({name: rows.cpu().numpy() for name, rows in statistics.items()}, length)
@@ -120,6 +123,11 @@ class Selection:
     @property
     def _compared(self) -> Measured:
         return self._measured["latest" if self.is_start_kept else "kept"]
+
+
+def kept_in(state: Mapping[str, Any]) -> ModelId:
+    """The best model, by a `Selection.state_dict`."""
+    return ModelId(state["kept"], not state.get("is_average_kept"))
 
 
 def _spread(scores: list[float]) -> float:

@@ -166,3 +166,14 @@ def test_the_start_is_judged_anew_without_the_trained_adapters(
     toy.train(system.data, run, f"{flags} --max-update 7")
     assert toy.verdict(run)["candidates"][0] == start
     assert start["scores"] != last["scores"]
+
+
+@pytest.mark.slow
+def test_under_lora_only_the_adapters_are_averaged(pretrained, tmp_path):
+    system = pretrained("t5")
+    flags = f"{system.flags} --criterion scst --rewards chrf --max-output-length 8 --max-len-b 8"
+    flags += " --lora-rank 2 --average-weights recent --max-update 10 --validate-interval 99"
+    state = torch.load(toy.train(system.data, tmp_path, flags))
+    adapters = {name for name in state["model"] if re.search(r"\.lora_[AB]\.", name)}
+    assert set(state["extra_state"]["dorb"]["average"]["mean"]) == adapters
+    assert toy.verdict(tmp_path)["candidates"][-2]["is_average"]

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from dorb_fairseq.rewards import load_reward
 from dorb_fairseq.training.selection import Selection
 from dorb_fairseq.training.validation import Measured
+from dorb_fairseq.verdict import ModelId
 from tests import toy
 
 REWARDS = {name: load_reward(f"{toy.REWARDS}:cats:name={name}", "en") for name in ("text", "rule")}
@@ -32,8 +33,8 @@ def kept_of(*models, weights=(1, 1)):
     gains = []
     for update, model in enumerate(models):
         gains.append(selection.gain(measured(*model)))
-        selection.add(update, measured(*model), gains[-1])
-    return selection.kept, gains
+        selection.add(ModelId(update), measured(*model), gains[-1])
+    return selection.kept.update, gains
 
 
 def test_a_gain_is_the_mean_change_in_standard_deviations():
