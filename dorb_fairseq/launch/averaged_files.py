@@ -27,7 +27,7 @@ def model_in(state: dict[str, Any]) -> ModelId:
 
 
 def put_average(state: dict[str, Any], mean: dict[str, Tensor], raw_score: float | None) -> None:
-    """The file does not grow: its record of the run has the same tensors, which torch saves once."""
+    """The file does not grow: the run's state has the same tensors, which torch saves once."""
     is_resumable = "last_optimizer_state" in state
     raw = {name: state["model"][name] for name in mean if is_resumable}
     state["extra_state"][_RAW] = {"model": raw, "val_loss": raw_score}

@@ -55,6 +55,14 @@ def assert_same_run(one, other):
 
 
 @pytest.fixture(scope="module")
+def fine_tune(copy_data, tmp_path_factory):
+    """From a model so poor that a few updates surely improve it."""
+    flags = f"{toy.TRANSFORMER} --lr 5e-3 --max-update 20 --disable-validation"
+    checkpoint = toy.train(copy_data, tmp_path_factory.mktemp("poor"), flags)
+    return f"{toy.TRANSFORMER} --finetune-from-model {checkpoint} --validate-interval 99"
+
+
+@pytest.fixture(scope="module")
 def ruined(copy_data, fine_tune, tmp_path_factory):
     folder, flags = tmp_path_factory.mktemp("ruined"), f"{fine_tune} {RUINED} {ON}"
     toy.train(copy_data, folder, flags)
@@ -99,10 +107,11 @@ def test_the_verdict_names_the_average(copy_data, ruined, tmp_path, caplog, caps
     assert "The average up to update 23</th>" in (tmp_path / "report.html").read_text()
 
 
-def test_a_worse_average_leaves_the_start(copy_data, fine_tune, tmp_path):
-    toy.train(copy_data, tmp_path, f"{fine_tune} {TRAINING} {ON} --lr 0.1 --max-update 10")
+def test_a_worse_average_leaves_the_start(copy_data, ruined, tmp_path):
+    flags = f"{toy.TRANSFORMER} {TRAINING} {ON} --finetune-from-model {ruined.best}"
+    toy.train(copy_data, tmp_path, f"{flags} --lr 0.3 --max-update 10")
     assert list(judged(tmp_path))[-2:] == [-10, 10]
-    toy.assert_same_weights(tmp_path / BEST, toy.parse(copy_data, fine_tune).finetune_from_model)
+    toy.assert_same_weights(tmp_path / BEST, ruined.best)
 
 
 def test_on_the_way_the_average_stands_in_for_the_raw_model(
@@ -119,6 +128,7 @@ def test_on_the_way_the_average_stands_in_for_the_raw_model(
 def test_the_rates_schedule_and_patience_follow_the_raw_model(copy_data, fine_tune, tmp_path):
     flags = f"{fine_tune} {TRAINING} --lr 2e-2 --batch-size 16 --validate-interval 1 --max-epoch 9"
     flags += " --lr-scheduler reduce_lr_on_plateau --lr-shrink 0.8 --patience 3"
+    flags += " --validate-interval-updates 999"  # or the clock would choose further candidates
     plain = toy.train(copy_data, tmp_path / "plain", flags)
     toy.assert_same_weights(toy.train(copy_data, tmp_path, f"{flags} {ON}"), plain)
     raw = {update: x for update, x in judged(tmp_path).items() if update >= 0}
@@ -126,10 +136,10 @@ def test_the_rates_schedule_and_patience_follow_the_raw_model(copy_data, fine_tu
 
 
 def test_each_of_the_best_few_has_the_score_in_its_name(copy_data, ruined, tmp_path):
-    flags = f"{ruined.flags} --best-checkpoint-metric chrf --keep-best-checkpoints 9"
+    flags = f"{ruined.flags} --best-checkpoint-metric reward_chrf --keep-best-checkpoints 9"
     toy.train(copy_data, tmp_path, f"{flags} --save-interval-updates 23")
     (path,) = tmp_path.glob("checkpoint.best_*")
-    assert f"_{generated_chrf(copy_data, path) / 100:.3f}" in path.name
+    assert f"_{generated_chrf(copy_data, path):.3f}" in path.name
     toy.assert_same_weights(path, ruined.best)
     toy.assert_same_weights(*numbered(tmp_path), ruined.last)
 
@@ -158,11 +168,12 @@ def test_a_folder_with_only_an_average_resumes(copy_data, ruined, longer, tmp_pa
 
 
 def test_a_kill_between_the_average_and_the_last_file_changes_nothing(copy_data, ruined, tmp_path):
-    toy.train(copy_data, tmp_path, f"{ruined.flags} --max-update 22 --validate-after-updates 23")
+    toy.train(copy_data, tmp_path, f"{ruined.flags} --max-update 7")
     shutil.copy(ruined.best, tmp_path)
     assert_same_run(toy.train(copy_data, tmp_path, ruined.flags), ruined.last)
     toy.assert_same_weights(tmp_path / BEST, ruined.best)
-    assert toy.verdict(tmp_path) == toy.verdict(ruined.folder)
+    assert judged(tmp_path) == judged(ruined.folder)  # by the average's record, which is the later
+    assert toy.verdict(tmp_path)["is_average_kept"]
 
 
 def test_a_new_run_starts_from_the_average(copy_data, ruined, tmp_path):
