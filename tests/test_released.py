@@ -9,6 +9,7 @@ from fairseq import options
 from fairseq_cli import train as train_cli
 
 from dorb_fairseq.cli import main
+from dorb_fairseq.errors import DorbError
 from tests import toy
 
 pytestmark = pytest.mark.slow
@@ -43,6 +44,11 @@ def test_a_released_run_is_reported_and_resumes(released, name):
     )
     steps = torch.load(folder / "checkpoint_last.pt")["last_optimizer_state"]["state"].values()
     assert {int(state["step"]) for state in steps} == {8}
+
+
+def test_a_released_run_cannot_take_up_a_newer_flag_midway(released):
+    with pytest.raises(DorbError, match=r"--sample-temperature 0\.5: .* began with 1\.0"):
+        train((released / "dorb.flags").read_text() + " --max-update 8 --sample-temperature 0.5")
 
 
 def test_a_released_run_that_resumes_with_validation_judges_its_start(released):

@@ -40,6 +40,8 @@ _MAY_CHANGE = (
     "criterion.rollout_max_tokens", "criterion.sampler", "criterion.report_accuracy",
     "lr_scheduler.total_num_update", "model.dropout", "criterion.average_weights",
 )  # fmt: skip
+# What runs did whose checkpoints are older than these flags.
+_BEFORE_THEIR_FLAGS = {"criterion.sample_temperature": 1.0, "criterion.reward_level": "sentence"}
 _PARTS = ("criterion", "optimizer", "lr_scheduler")  # all their flags are settings of a run
 _OTHERS = ("common.seed", "optimization.lr", "optimization.clip_norm", "optimization.sentence_avg")
 _NO_SETTINGS = ("given_flags", "max_update", "tpu", "maximize_best_checkpoint_metric")
@@ -74,7 +76,7 @@ def read(cfg: Any) -> Settings:
         node = cfg[part]
         if name in node if OmegaConf.is_config(node) else hasattr(node, name):
             found[path] = _plain(getattr(node, name))
-    return found
+    return _BEFORE_THEIR_FLAGS | found if "criterion.advantage" in found else found
 
 
 def settle(cfg: Any, saved: Settings | None) -> None:
@@ -85,9 +87,7 @@ def settle(cfg: Any, saved: Settings | None) -> None:
         _drop_unasked_warmup(cfg)
         _decode_as_eval_bleu_does(cfg)
     _choose_metric(cfg, saved)
-    is_unused = cfg.dataset.disable_validation and cfg.criterion.average_weights != "none"
-    if is_unused and _is_given(cfg, "criterion.average_weights"):
-        raise DorbError("--average-weights has no effect with --disable-validation")
+    _refuse_overruled(cfg)
     if cfg.checkpoint.write_checkpoints_asynchronously:
         logger.info("writing checkpoints at once, since in the background fairseq skips some")
         cfg.checkpoint.write_checkpoints_asynchronously = False
@@ -196,6 +196,18 @@ def _meaning(value: Any) -> list[str]:
     """A value without the parts that may change: folders of files, and a reward's hardware."""
     items = split_list(_RUNNING_OPTIONS.sub("", _shown(value)).strip("()[]"))
     return [re.sub(r"^[^:]*[/\\]", "", item) for item in items]
+
+
+def _refuse_overruled(cfg: Any) -> None:
+    """Only if the user gave the flag. A criterion's own default just goes unused."""
+    own, is_corpus = cfg.criterion, cfg.criterion.reward_level == "corpus"
+    for name, off, is_overruled, other in (
+        ("average_weights", "none", cfg.dataset.disable_validation, "--disable-validation"),
+        ("bleu_reference_scale", 1, is_corpus, "--reward-level corpus"),
+        ("bleu_smoothing", "exp", is_corpus, "--reward-level corpus"),
+    ):
+        if is_overruled and own[name] != off and _is_given(cfg, f"criterion.{name}"):
+            raise DorbError(f"{flag_name(name)} has no effect with {other}")
 
 
 def _drop_unasked_warmup(cfg: Any) -> None:

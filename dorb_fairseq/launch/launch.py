@@ -143,9 +143,8 @@ class Launch:
         if best := self._best:
             score = best.score_to_save(score)
             checkpoint_utils.save_checkpoint.best = best.best_score
-            if (
-                best.has_just_kept and best.is_average_kept
-            ):  # first, as the last file vouches for it
+            # Before checkpoint_last.pt, whose record says that this file holds the average.
+            if best.has_just_kept and best.is_average_kept:
                 with best.saving_average(score):
                     save(_with_values(flags, _ONLY_BEST_FILES), trainer, batches, best.best_score)
         save(flags, trainer, batches, score)

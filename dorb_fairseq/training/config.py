@@ -58,9 +58,7 @@ class TrainingConfig:
     # How tokens get credit
     advantage: ADVANTAGES = flag("greedy", "the baseline that a sample is compared with")
     samples: Optional[int] = flag(
-        None,
-        "samples for each input; by default as --advantage needs: 1, 4 or 8",
-        1,
+        None, "samples for each input; by default 1, 4 or 8, as --advantage needs", 1
     )
     sample_temperature: float = flag(
         1.0, "sampling and re-scoring both use the model's scores over this", 0.05, 10

@@ -141,7 +141,7 @@ class Run:
         if self.cfg.bandit_feedback != "agreement":
             return None
         seed = f"agreement {self.updates} of {self._first_seed}"
-        shaping = self._update._shaping()
+        shaping = self._update.shaping()
         return measure_agreement(self.validation, shaping, self.cfg.sample_temperature, seed)
 
     def _finish_round(self) -> None:

@@ -53,7 +53,7 @@ class Update:
     ) -> tuple[Tensor, Sums]:
         """The loss summed over the batch, and what to log. `weights` names the rewards to score."""
         rewards = [self._rewards[name] for name in weights]
-        scorer = Scorer(self._sampler.codec, rewards, self._shaping(), self.stopwatch)
+        scorer = Scorer(self._sampler.codec, rewards, self.shaping(), self.stopwatch)
         given = prefix_lengths(self.cfg, batch["target"], self.cross_entropy.pad, updates)  # [B]
         with without_dropout(model), self.stopwatch("sampling"):
             policy = self._sampler.policy(
@@ -117,6 +117,11 @@ class Update:
             with torch.no_grad(), without_dropout(model.module), model.recording_states(steps):
                 model.scores(batch["net_input"], steps)
 
+    def shaping(self) -> Shaping:
+        cfg = self.cfg
+        typical = self.typical if cfg.reward_level == "corpus" else {}
+        return Shaping(cfg.bleu_smoothing == "add_one", cfg.bleu_reference_scale, typical)
+
     def state_dict(self) -> dict[str, Any]:
         parts = {name: part.state_dict() for name, part in self._parts().items()}
         return parts | {"typical": self.typical}
@@ -125,11 +130,6 @@ class Update:
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
         self.typical = state.get("typical", {})  # older runs have no corpus rewards
-
-    def _shaping(self) -> Shaping:
-        cfg = self.cfg
-        typical = self.typical if cfg.reward_level == "corpus" else {}
-        return Shaping(cfg.bleu_smoothing == "add_one", cfg.bleu_reference_scale, typical)
 
     def _parts(self) -> dict[str, Any]:
         return {"prior": self.prior, "baseline": self.estimator, "start": self.start}

@@ -11,6 +11,7 @@ from dorb_fairseq.criterions.config import MixerConfig
 from dorb_fairseq.decoding.adapter import ModelAdapter
 from dorb_fairseq.decoding.policy import Outputs, Policy
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.objectives import lists
 from dorb_fairseq.rewards import Example
 from dorb_fairseq.training.cross_entropy import prefix_lengths
 from dorb_fairseq.training.estimators import ESTIMATORS, Learned
@@ -248,3 +249,24 @@ def test_every_choice_combines_with_the_others(copy_data, advantage, extra):
     without, once, thrice = map(gradient, (0.0, 10.0, 30.0))
     assert (once - without).norm() > 0.1 * without.norm() > 0
     assert (thrice - once - 2 * (once - without)).norm() < 0.01 * (thrice - once).norm()
+
+
+@pytest.mark.parametrize(
+    ("advantage", "list_loss"), [("minimum_risk", lists.risk), ("ranking", lists.ranking_loss)]
+)
+def test_a_list_loss_gives_its_own_gradient(copy_data, advantage, list_loss):
+    flags = f"--advantage {advantage} --rewards chrf --sample-max-len-a 0 --sample-max-len-b 2"
+    model, criterion, batch = toy.build(copy_data, f"{T} --criterion scst {flags}")
+    weight = model.decoder.layers[0].fc1.weight
+    (found,) = torch.autograd.grad(criterion(model, batch)[0], weight)
+
+    experience, credit = criterion.update.latest
+    tokens = experience.outputs.tokens
+    steps = sample_log_probs(model, batch, experience.outputs).gather(2, tokens[..., None])[..., 0]
+    steps = steps[:, :2].where(tokens[:, :2] != PAD, 0)  # a third token is a forced EOS
+    scores = (steps.sum(1) / (tokens != PAD).sum(1)).view(-1, 8)
+    groups = experience.tokens.tolist()
+    is_first = torch.tensor([[x not in own[:k] for k, x in enumerate(own)] for own in groups])
+    assert not is_first.all()
+    (expected,) = torch.autograd.grad(list_loss(scores, credit.rewards, is_first), weight)
+    assert (found - expected).norm() < 1e-3 * expected.norm()

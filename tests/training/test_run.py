@@ -265,3 +265,17 @@ def test_a_finished_run_frees_its_model(copy_data, tmp_path, monkeypatch, caplog
     toy.train(copy_data, tmp_path, f"{toy.TRANSFORMER} {flags}")
     gc.collect()
     assert [model() for model in models] == [None]
+
+
+@pytest.mark.slow
+def test_corpus_rewards_follow_the_latest_rounds_outputs(copy_data, fine_tune, tmp_path):
+    flags = f"{fine_tune} --criterion scst --lr 5e-3 --bandit-round 2 --max-update 4"
+    plain = toy.train(copy_data, tmp_path / "sentence", flags)
+    last = toy.train(copy_data, tmp_path, f"{flags} --reward-level corpus")
+    with pytest.raises(AssertionError):
+        toy.assert_same_weights(last, plain)
+
+    length, reference_length, *_ = torch.load(last)["extra_state"]["dorb"]["typical"]["bleu"]
+    words = sum(len(target.split()) for _, target in toy.copy_pairs(12, seed=2))
+    assert reference_length == pytest.approx(words / 12)
+    assert length == pytest.approx(toy.run_log(tmp_path)[-1]["length"] - 1)  # less the EOS
