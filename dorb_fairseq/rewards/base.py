@@ -70,6 +70,8 @@ class Reward(ABC):
             return self._shaped_scores(statistics, shaping)
         others = _NEIGHBOURS * np.array([shaping.typical[self.name]])
         before = self._corpus_scores(others)
+        if before[0] == 0:  # a floor, as for a TER over 100, which one output would hardly lift
+            return self._sentence_scores(statistics)
         # On the scale of one output's score, which for a mean over outputs it equals.
         return before + (_NEIGHBOURS + 1) * (self._corpus_scores(others + statistics) - before)
 

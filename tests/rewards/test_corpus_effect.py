@@ -38,3 +38,12 @@ def test_bleu_favours_the_longer_output_only_while_the_corpus_is_short():
     assert daring > careful
     careful, daring = effects("bleu", outputs, LONG)
     assert daring < careful
+
+
+@pytest.mark.parametrize(("name", "typical"), [("ter", f"{LONG} {LONG} {LONG}"), ("bleu", "a man")])
+def test_outputs_earn_their_own_scores_while_the_corpus_scores_nothing(name, typical):
+    """Over 100 TER, or without any 4-gram, no one output would lift the corpus off its floor."""
+    outputs = ["a man in", "a red"]
+    better, worse = own = load_reward(name)(outputs, [EXAMPLE] * 2)
+    assert better > worse
+    assert effects(name, outputs, typical) == pytest.approx(own)
