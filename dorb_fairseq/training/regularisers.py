@@ -134,7 +134,8 @@ class Prior:
         with torch.autocast(tokens.device.type, enabled=False):
             outputs = prior.vectors[tokens]  # [B * K, T, D]; a forced token is certain
             expected = rescored.log_probs.exp() @ prior.vectors
-            outputs[experience.is_chosen.flatten(0, 1)] = expected[rescored.rows]
+            # Not `expected[rows]`, whose gradient a CPU's threads add up in any order.
+            outputs[experience.is_chosen.flatten(0, 1)] = expected.index_select(0, rescored.rows)
             distances = transport_distance(
                 outputs,
                 prior.vectors[targets],

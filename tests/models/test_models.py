@@ -7,6 +7,7 @@ import torch
 from fairseq.data import Dictionary
 
 from dorb_fairseq.decoding.adapter import without_dropout
+from dorb_fairseq.decoding.policy import Outputs
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.models import question
 from dorb_fairseq.models.config import PointerGeneratorConfig, QuestionConfig, WebNlgConfig
@@ -164,3 +165,17 @@ def test_candidates_are_decoded_as_fairseq_generate_does(system, tmp_path, name)
     decoding = "--max-len-b 9 --post-process sentencepiece"  # which plain text must not go through
     outputs = toy.assert_judged_as_generated(chosen.data, tmp_path / "rl", chosen.task, decoding)
     assert not any("<unk>" in output for output in outputs)
+
+
+@each_model
+def test_cooled_samples_that_share_a_given_prefix_are_scored_as_each_is_alone(system, name):
+    _, model, criterion, batch = system(name).build("--criterion scst")
+    given = torch.arange(len(batch["target"])) + 1
+    with without_dropout(model), torch.no_grad():
+        policy = criterion.sampler.policy(model, batch, given=given, temperature=0.2)
+        samples = policy.sample(3)
+        rescored = policy.rescore(samples)
+        rows = zip(samples.inputs.split(1), samples.tokens.split(1), strict=True)
+        alone = torch.cat([policy.rescore(Outputs(*row)).whole() for row in rows])
+    assert len(rescored.log_probs) < len(alone)
+    torch.testing.assert_close(rescored.whole(), alone, rtol=0, atol=2e-4)

@@ -270,3 +270,21 @@ def test_a_list_loss_gives_its_own_gradient(copy_data, advantage, list_loss):
     assert not is_first.all()
     (expected,) = torch.autograd.grad(list_loss(scores, credit.rewards, is_first), weight)
     assert (found - expected).norm() < 1e-3 * expected.norm()
+
+
+@pytest.mark.slow
+def test_threads_add_up_the_transport_of_shared_prefixes_in_one_order(copy_data):
+    flags = "--criterion otrl --samples 64 --sample-temperature 0.2 --sample-max-len-b 4"
+    model, criterion, batch = toy.build(copy_data, f"{T} {flags} --rewards chrf")
+
+    def gradient():
+        torch.manual_seed(1)
+        return torch.autograd.grad(criterion(model, batch)[0], model.decoder.layers[0].fc1.weight)
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(4)
+    try:
+        (first,), *others = (gradient() for _ in range(3))
+    finally:
+        torch.set_num_threads(threads)
+    assert all(first.equal(other) for (other,) in others)
