@@ -60,10 +60,10 @@ class PolicyGradientCriterion(FairseqCriterion):
         seed = _other_flag(cfg, "common.seed", 1)
         schedule = load_schedule(cfg.reward_schedule, _schedule_settings(cfg, self.rewards, seed))
         self.curriculum = Curriculum(schedule)
-        self._cross_entropy = CrossEntropy(
+        cross_entropy = CrossEntropy(
             self.padding_idx, cfg.label_smoothing, cfg.ignore_prefix_size, cfg.report_accuracy
         )
-        self.update = Update(cfg, self.sampler, self.rewards.by_name, self._cross_entropy)
+        self.update = Update(cfg, self.sampler, self.rewards.by_name, cross_entropy)
         self.run: Run | None = None  # None where the criterion is used without `fairseq-train`
         self.last_sums: Sums = {}  # of the latest training batch
         self._has_dashboard = any(_other_flag(cfg, f"common.{name}") for name in _DASHBOARDS)
@@ -84,7 +84,7 @@ class PolicyGradientCriterion(FairseqCriterion):
             with processes.stopping_all_on_error(DorbError):
                 loss, sums = self.update(model, sample, weights, generator, updates)
         else:
-            references = self._cross_entropy(ModelAdapter(model), sample, is_trained=True)
+            references = self.update.cross_entropy(ModelAdapter(model), sample, is_trained=True)
             loss, examples = references.losses.sum(), self.codec.examples(sample)
             found = decode_and_score(model, self.sampler, self.rewards, sample, examples)
             sums = references.sums | meters.validation_sums(self.rewards, found)

@@ -41,7 +41,9 @@ class Rescored(NamedTuple):
         return self.log_probs.flatten().gather(0, self.rows * self.log_probs.size(1) + tokens)
 
     def whole(self) -> Tensor:
-        """[N, V]."""
+        """[N, V]. With one sample an input, that is `log_probs` itself, and a copy is large."""
+        if self.rows.equal(torch.arange(len(self.log_probs), device=self.rows.device)):
+            return self.log_probs
         return self.log_probs.index_select(0, self.rows)
 
 
@@ -85,7 +87,7 @@ class Policy:
         """
         self.model, self.rules, self.batch_size = model, rules, len(rules.start)
         self._net_input, self._generator = net_input, generator
-        self._options, self._temperature = (tuned, for_gradients, temperature), temperature
+        self._tuned, self._for_gradients, self._temperature = tuned, for_gradients, temperature
         make_layout = model.layout_maker(rules.forced.size(1)) if tuned else None
         is_packed = for_gradients and make_layout is not None and not model.recomputes_activations
         with torch.set_grad_enabled(is_packed and torch.is_grad_enabled()):
@@ -99,7 +101,8 @@ class Policy:
 
     def renewed(self) -> "Policy":
         """The policy for the same batch under the model's present weights."""
-        return Policy(self.model, self._net_input, self.rules, self._generator, *self._options)
+        options = self._tuned, self._for_gradients, self._temperature
+        return Policy(self.model, self._net_input, self.rules, self._generator, *options)
 
     @property
     def is_accelerated(self) -> bool:

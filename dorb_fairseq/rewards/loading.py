@@ -82,9 +82,7 @@ def _load_built_in(spec: Spec, lang: str) -> Reward:
     reward_class = getattr(importlib.import_module(f"{__package__}.{module}"), class_name)
     options = _checked_options(reward_class, 1 + len(arguments), spec.options)
     _check_types(reward_class, options)
-    reward = reward_class(lang, *arguments, **options)
-    reward.name = name
-    return reward
+    return reward_class(lang, *arguments, **options)
 
 
 def _load_own(spec: Spec, lang: str) -> Reward:

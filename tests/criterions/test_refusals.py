@@ -57,20 +57,22 @@ def test_a_missing_validation_set_is_named(tmp_path):
         toy.train(data, tmp_path, f"{toy.TRANSFORMER} --criterion dorb --max-update 1")
 
 
-def test_a_validation_set_without_targets_is_named(tmp_path):
+def without_targets(folder, split):
     pairs = toy.copy_pairs(8, seed=0)
-    data = toy.binarize(tmp_path, {"train": pairs, "valid": pairs})
-    for path in data.glob("valid.en-de.de.*"):
+    data = toy.binarize(folder, {"train": pairs, "valid": pairs})
+    for path in data.glob(f"{split}.en-de.de.*"):
         path.unlink()
+    return data
+
+
+def test_a_validation_set_without_targets_is_named(tmp_path):
+    data = without_targets(tmp_path, "valid")
     with pytest.raises(DorbError, match="the validation set 'valid' has no targets"):
         toy.train(data, tmp_path, f"{toy.TRANSFORMER} --criterion dorb --max-update 1")
 
 
 def test_a_training_set_without_targets_is_refused(tmp_path):
-    pairs = toy.copy_pairs(8, seed=0)
-    data = toy.binarize(tmp_path, {"train": pairs, "valid": pairs})
-    for path in data.glob("train.en-de.de.*"):
-        path.unlink()
+    data = without_targets(tmp_path, "train")
     with pytest.raises(DorbError, match="needs an autoregressive task with target sentences"):
         toy.train(data, tmp_path, f"{toy.TRANSFORMER} --criterion dorb --max-update 1 -s en -t de")
 

@@ -55,7 +55,6 @@ class Encoder(_NetworkPart, FairseqEncoder):
 
 class Decoder(_NetworkPart, FairseqIncrementalDecoder):
     opening: tuple[int, ...] = ()  # the tokens that every output starts with
-    has_tuned_beam_search = True  # so `--sampler generic` must take `stepper` instead
 
     @property
     def output_projection(self) -> torch.nn.Module:
