@@ -45,6 +45,15 @@ class EncodingError(DorbError):
         )
 
 
+def text_encoding(name: str) -> str:
+    """What to open a file with, when a user has named its encoding."""
+    try:
+        "".encode(name)  # which also refuses a codec that is not for text, such as base64
+    except (LookupError, ValueError) as error:
+        raise DorbError(f"{name!r} is not an encoding such as cp1252") from error
+    return UTF8 if codecs.lookup(name).name == "utf-8" else name
+
+
 def content_suffix(path: Path) -> str:
     """The lower-cased suffix under any compression: `.xml` for `dev.XML.gz`."""
     compressed = path.suffix.lower() in _OPENERS

@@ -1,7 +1,6 @@
 """Options and kinds of value that several commands take."""
 
 import argparse
-import codecs
 import math
 import re
 from collections.abc import Callable
@@ -9,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from dorb_fairseq.corpora.table_rows import Layout
-from dorb_fairseq.files import UTF8
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.files import UTF8, text_encoding
 
 Run = Callable[[argparse.Namespace], None]
 
@@ -69,10 +69,9 @@ def language(code: str) -> str:
 
 def encoding(name: str) -> str:
     try:
-        "".encode(name)  # which also refuses a codec that is not for text, such as base64
-    except (LookupError, ValueError) as error:
-        raise argparse.ArgumentTypeError(f"{name!r} is not an encoding such as cp1252") from error
-    return UTF8 if codecs.lookup(name).name == "utf-8" else name
+        return text_encoding(name)
+    except DorbError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
 
 
 def whole_number(lowest: int, highest: float = math.inf) -> Callable[[str], int]:

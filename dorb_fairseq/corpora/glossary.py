@@ -1,6 +1,5 @@
 """Reads a glossary: a table of source terms and their translations, with or without a header."""
 
-import codecs
 import locale
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -11,7 +10,7 @@ from dorb_fairseq.corpora.table_columns import texts_of
 from dorb_fairseq.corpora.table_files import read_rows
 from dorb_fairseq.corpora.table_rows import Layout, Row
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.files import EncodingError, content_suffix, require_paths
+from dorb_fairseq.files import EncodingError, content_suffix, require_paths, text_encoding
 from dorb_fairseq.text.languages import language_of
 from dorb_fairseq.text.normalise import name_key
 
@@ -26,10 +25,7 @@ def read_glossary(path: Path, lang: str, encoding: str) -> list[tuple[str, str]]
     """Each source term with a translation into `lang`. A term may come with several."""
     require_paths([path])
     try:
-        codecs.lookup(encoding)
-        return _entries(path, *_find_columns(path, lang, Layout(encoding)))
-    except LookupError as error:
-        raise DorbError(f"{encoding!r} is not an encoding such as cp1252") from error
+        return _entries(path, *_find_columns(path, lang, Layout(text_encoding(encoding))))
     except EncodingError as error:
         error.flag = ":encoding=NAME"
         raise DorbError(str(error)) from error

@@ -18,9 +18,10 @@ from dorb_fairseq.launch.averaged_files import model_in, put_average, trained_we
 from dorb_fairseq.launch.save_dir import checkpoint_path, read_checkpoint
 from dorb_fairseq.training import processes
 from dorb_fairseq.training.averaging import WeightAverage, between, snapshot, swapped
+from dorb_fairseq.training.measured import Measured
 from dorb_fairseq.training.run import Run
 from dorb_fairseq.training.selection import Selection, kept_in
-from dorb_fairseq.training.validation import Measured, ValidationSubset
+from dorb_fairseq.training.validation import ValidationSubset
 from dorb_fairseq.verdict import ModelId, Verdict, format_scores
 
 logger = logging.getLogger(__name__)

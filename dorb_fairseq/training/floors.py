@@ -4,16 +4,14 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.rewards import Reward
+from dorb_fairseq.training.measured import Measured, spread
 from dorb_fairseq.verdict import Level
-
-if TYPE_CHECKING:
-    from dorb_fairseq.training.validation import Measured
 
 _FLOOR = re.compile(r"start(?P<change>[+-].+)?|(?P<level>.+)")
 
@@ -73,12 +71,12 @@ class Multipliers:
                 weights[name] = weights.get(name, 0) + value * of_goals
         return {name: weight / total for name, weight in weights.items()}
 
-    def start(self, measured: "Measured") -> None:
+    def start(self, measured: Measured) -> None:
         rewards = [floor.reward for floor in self._floors.values()]
         self._start = measured.printed(rewards)
         self._spreads = {reward.name: _printed_spread(reward, measured) for reward in rewards}
 
-    def finish_round(self, measured: "Measured") -> None:
+    def finish_round(self, measured: Measured) -> None:
         for name, floor in self._floors.items():
             change = measured.printed([floor.reward])[name] - self._start[name]
             room = self.room_at_start[name] + (-change if floor.reward.is_lower_better else change)
@@ -96,15 +94,5 @@ class Multipliers:
         self._spreads = dict(state["spreads"])
 
 
-def spread(scores: Sequence[float]) -> float:
-    """How far single outputs' scores differ: a unit that does not depend on the reward's own.
-
-    The standard deviation alone is near 0 for a rule that is almost always met, or almost never.
-    """
-    return (
-        max(float(np.std(scores)), (max(scores) - min(scores)) / 4) if len(set(scores)) > 1 else 0
-    )
-
-
-def _printed_spread(reward: Reward, measured: "Measured") -> float:
+def _printed_spread(reward: Reward, measured: Measured) -> float:
     return spread(reward.reported_scores(measured.rows(reward)).tolist())

@@ -18,9 +18,10 @@ from dorb_fairseq.text.normalise import is_composed
 from dorb_fairseq.training import processes
 from dorb_fairseq.training.agreement import measure_agreement
 from dorb_fairseq.training.floors import Multipliers
+from dorb_fairseq.training.measured import Measured
 from dorb_fairseq.training.run_files import ProgressFile, RunLog
 from dorb_fairseq.training.update import Update
-from dorb_fairseq.training.validation import Measured, Validation, ValidationSubset
+from dorb_fairseq.training.validation import Validation, ValidationSubset
 from dorb_fairseq.verdict import Stuck, Verdict, format_scores
 
 logger = logging.getLogger(__name__)

@@ -10,9 +10,8 @@ import numpy as np
 import torch
 
 from dorb_fairseq.evaluation.significance import paired_interval
-from dorb_fairseq.training.floors import spread
+from dorb_fairseq.training.measured import Measured, spread
 from dorb_fairseq.training.reward_set import RewardSet
-from dorb_fairseq.training.validation import Measured
 from dorb_fairseq.verdict import Candidate, Level, ModelId
 
 # In units of a reward's spread. A reward that falls further is not made up for by the others.

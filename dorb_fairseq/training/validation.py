@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 import random
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -16,39 +15,13 @@ from dorb_fairseq.decoding.beam import Beam
 from dorb_fairseq.decoding.codec import Batch
 from dorb_fairseq.decoding.policy import Sampler
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.rewards import Example, Reward
+from dorb_fairseq.rewards import Example
 from dorb_fairseq.training import processes
+from dorb_fairseq.training.measured import Measured
 from dorb_fairseq.training.reward_set import RewardSet
 
 BATCH_TOKENS = 4096  # decoding keeps no graph, so this is small beside a training batch
 _SHOWCASE_SIZE = 5
-
-
-@dataclass(frozen=True)
-class Measured:
-    """One model's outputs for N inputs, as the rewards counted them."""
-
-    statistics: dict[str, np.ndarray]  # [N, S] for each reward
-    length: float  # mean tokens
-
-    def score(self, reward: Reward) -> float:
-        """The corpus score on the reward's own scale, where higher is better."""
-        return reward.corpus_score(self._totals(reward))
-
-    def scores(self, rewards: Iterable[Reward]) -> dict[str, float]:
-        return {reward.name: self.score(reward) for reward in rewards}
-
-    def printed(self, rewards: Iterable[Reward]) -> dict[str, float]:
-        """The corpus scores as `dorb score` prints them."""
-        return {r.name: float(r.reported_scores(self._totals(r)[None])[0]) for r in rewards}
-
-    def rows(self, reward: Reward) -> np.ndarray:
-        """The statistics of the outputs that the reward applies to."""
-        statistics = self.statistics[reward.name]
-        return statistics[reward.applies(statistics)]
-
-    def _totals(self, reward: Reward) -> np.ndarray:
-        return np.array([math.fsum(column) for column in self.statistics[reward.name].T.tolist()])
 
 
 @dataclass(frozen=True)

@@ -80,6 +80,7 @@ def test_later_entries_are_not_taken_for_a_header(tmp_path, name, text):
         (b"", "", "is empty"),
         ("dog,Köter\n".encode("cp1252"), "", "pass :encoding=NAME"),
         (b"dog,Hund\n", ":encoding=latin-99", "is not an encoding"),
+        (b"dog,Hund\n", ":encoding=base64", "is not an encoding"),
         (b"dog,Hund\n", ":column=mine", "not both"),
     ],
 )
@@ -87,6 +88,12 @@ def test_a_bad_glossary_is_refused(tmp_path, content, options, message):
     (tmp_path / "terms.csv").write_bytes(content)
     with pytest.raises(DorbError, match=message):
         with_glossary(tmp_path / "terms.csv", options)
+
+
+def test_a_bom_is_no_part_of_the_first_term_when_utf_8_is_named(tmp_path):
+    (tmp_path / "terms.json").write_text('{"bike": "Rad"}', "utf-8-sig")
+    reward, *_ = with_glossary(tmp_path / "terms.json", ":encoding=UTF8")
+    assert reward(["Rad"], [Example("bike", [])]) == [1]
 
 
 @pytest.mark.parametrize(

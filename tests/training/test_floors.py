@@ -12,9 +12,9 @@ from dorb_fairseq.errors import DorbError
 from dorb_fairseq.rewards import load_reward
 from dorb_fairseq.training.collect import summarise
 from dorb_fairseq.training.floors import Floor, Multipliers
+from dorb_fairseq.training.measured import Measured
 from dorb_fairseq.training.scales import Scales
 from dorb_fairseq.training.selection import Selection
-from dorb_fairseq.training.validation import Measured
 from dorb_fairseq.verdict import Candidate, Level, ModelId, Stuck, Verdict
 from tests import toy
 

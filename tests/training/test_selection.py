@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dorb_fairseq.rewards import load_reward
+from dorb_fairseq.training.measured import Measured
 from dorb_fairseq.training.selection import Selection
-from dorb_fairseq.training.validation import Measured
 from dorb_fairseq.verdict import ModelId
 from tests import toy
 

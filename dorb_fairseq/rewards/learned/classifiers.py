@@ -10,6 +10,7 @@ import numpy as np
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
+from dorb_fairseq.rewards.base import source_text
 from dorb_fairseq.rewards.learned.base import LearnedReward, Query
 from dorb_fairseq.rewards.learned.frozen import CLASSIFIER, Row, softmax
 from dorb_fairseq.rewards.length import count_words
@@ -122,7 +123,7 @@ class Faithfulness(InferenceClassifier):
     def _example_problem(self, example: Example) -> str | None:
         if example.is_image:
             return "is of an image, which has no source text to be faithful to"
-        if isinstance(example.source, str) and example.source.strip():
+        if source_text(example):
             return None
         return (
             "has no source text, and files of references hold none: score with --data or --source"
