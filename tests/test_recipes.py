@@ -90,6 +90,8 @@ ROWS = {
     "captioning": "scst mixer otrl scst_apdc apg apg_pdc apg_apdc apg_apdc_meteor",
     "summarization": "mixer otrl apg apg_pdc apg_apdc",
     "pretrained": "dorb",
+    "e2e": "keep",
+    "simplification": "keep",
 }
 
 
@@ -139,8 +141,9 @@ def test_every_row_of_a_papers_table_is_a_valid_command(name, size, tmp_path):
     methods = [trained[row] for row in ROWS[name].split()]
     for args in methods:
         config.check(args)
-        assert {parse_spec(spec).name for spec in split_list(args.rewards)} <= BUILT_IN.keys()
-        if name != "pretrained":
+        if name != "e2e":
+            assert {parse_spec(spec).name for spec in split_list(args.rewards)} <= BUILT_IN.keys()
+        if name not in ("pretrained", "e2e", "simplification"):
             assert_is_as_in_its_paper(args)
         assert (args.max_update, args.lr) == (trained["control"].max_update, trained["control"].lr)
     assert len({str({**vars(args), "save_dir": ""}) for args in methods}) == len(methods)
