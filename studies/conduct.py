@@ -7,21 +7,21 @@ from concurrent.futures import Executor
 from itertools import product
 from pathlib import Path
 
-from studies.design import Method, PaperStudy, Study
+from studies.design import START, Method, PaperStudy, Study
 from studies.stored import Record
 from studies.workbench import Workbench
 
 
 def conduct(study: PaperStudy, bench: Workbench, pool: Executor) -> Record:
     """Everything that the study's tables show, as JSON values."""
-    start = pool.submit(validate, study, bench, "mle")
+    start = pool.submit(validate, study, bench, START)
     trials = {
         (method, rate): pool.submit(_try_rate, study, bench, method, rate)
         for method, rate in product(study.methods, study.rates)
     }
-    rows: dict[str, Record] = {"mle": {"valid": start.result()}}
-    runs = {"mle": [pool.submit(_test, study, bench, "mle")]}
-    greedy = {"mle": pool.submit(validate, study, bench, "mle", beam=1)}
+    rows: dict[str, Record] = {START: {"valid": start.result()}}
+    runs = {START: [pool.submit(_test, study, bench, START)]}
+    greedy = {START: pool.submit(validate, study, bench, START, beam=1)}
     for method in study.methods:
         search = {rate: trials[method, rate].result() for rate in study.rates}
         best = max(search, key=lambda rate: study.judge(search[rate]))
@@ -45,9 +45,9 @@ def conduct(study: PaperStudy, bench: Workbench, pool: Executor) -> Record:
 
 
 def compare(study: Study, bench: Workbench, files: Mapping[str, Sequence[str]]) -> Record:
-    """Tests each row's outputs, a file for each seed, against those of the first method."""
+    """Tests each row's outputs, a file for each seed, against those of the baseline."""
     systems = {name: f"{name}={','.join(outputs)}" for name, outputs in files.items()}
-    arguments = ["--baseline", systems.pop(study.methods[0].name), "--system", *systems.values()]
+    arguments = ["--baseline", systems.pop(study.baseline), "--system", *systems.values()]
     arguments += ["--format", "json", *shlex.split(study.test_scoring)]
     return bench.dorb(f"{study.name}.comparison", ["compare", *arguments], "test", always=True)
 

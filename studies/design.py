@@ -8,6 +8,7 @@ from statistics import fmean
 from dorb_fairseq.errors import DorbError
 
 SEEDS = 3
+START = "mle"  # the row of the model that every method starts from
 _VALIDATIONS = 3  # in a timed run, the last at its end
 
 
@@ -24,17 +25,24 @@ class TimedMethod(Method):
     updates: int  # as many as take the CPU time of the study's other methods
     rates: tuple[float, ...] = ()  # the search: it tries each, with its first seed
     rate_of: str = ""  # or else the method whose chosen rate it takes
+    batch_size: int = 0  # in place of the study's
 
 
 @dataclass(frozen=True, kw_only=True)
 class Study:
     name: str
-    methods: tuple[Method, ...]  # the first is what the others are tested against
+    methods: tuple[Method, ...]
     batch_size: int
     valid_scoring: str  # flags of `dorb score`
     judged_on: tuple[str, ...]  # the validation metrics whose mean makes the choices
     test_scoring: str  # flags of `dorb compare`
-    columns: dict[str, str]  # test metrics and their headings; the first gets an interval
+    columns: dict[str, str]  # test metrics and their headings
+    intervals: int = 1  # so many of the first columns get one
+
+    @property
+    def baseline(self) -> str:
+        """The row that the others are tested against."""
+        return self.methods[0].name
 
     def judge(self, scores: Mapping[str, float]) -> float:
         """TER counts as 100 - TER, since lower is better."""
@@ -75,8 +83,25 @@ class TimedStudy(Study):
     def training_flags(self, method: TimedMethod, rate: float, seed: int) -> str:
         """An epoch's end is no validation, or a method with cheap updates would have more."""
         return (
-            f"--batch-size {self.batch_size} --max-update {method.updates} --lr {rate:g} "
-            f"--lr-scheduler fixed --average-weights recent --validate-interval 100000 "
+            f"--batch-size {method.batch_size or self.batch_size} --max-update {method.updates} "
+            f"--lr {rate:g} --lr-scheduler fixed --average-weights recent "
+            f"--validate-interval 100000 "
             f"--validate-interval-updates {math.ceil(method.updates / _VALIDATIONS)} "
             f"--seed {seed} {method.flags} {self.selection}"
         ).rstrip()
+
+
+@dataclass(frozen=True, kw_only=True)
+class FloorStudy(TimedStudy):
+    """Raises the first of `judged_on`, while the second is to stay above a floor."""
+
+    penalties: tuple[float, ...] = (1,)  # the floor was kept at this one
+    intervals: int = 2
+
+    @property
+    def baseline(self) -> str:
+        return START
+
+    def judge(self, scores: Mapping[str, float]) -> float:
+        """Only the rate of `--keep` is searched, whose runs see to the floor themselves."""
+        return scores[self.judged_on[0]]

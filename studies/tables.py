@@ -12,12 +12,13 @@ from dorb_fairseq.evaluation.formatting import round_p_value
 from dorb_fairseq.files import write_whole
 from studies import stored
 from studies.catalog import STUDIES
-from studies.design import PaperStudy, Study, TimedStudy
+from studies.design import START, PaperStudy, Study, TimedStudy
 from studies.stored import Record
 from studies.timed import EARLY_ROUND, at_best_penalty
 
 PAGE = Path(__file__).parents[1] / "docs/results.md"
 _SLOT = re.compile(r"(<!-- (\w+) of ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_TEST_HEADINGS = ("Difference (95% interval)", "p")
 _NOTHING = "No results are stored yet."
 _OTHER_BASELINE = "† Tested against another run of the baseline than the one shown."
 
@@ -39,26 +40,32 @@ def draw(kind: str, name: str) -> str:
 
 
 def scores(study: Study, record: Record) -> str:
-    """A star marks a score that differs from the first method's with p of 0.05 or less."""
+    """A star marks a score that differs from the baseline's with p of 0.05 or less."""
     if "test" not in record:
         return _NOTHING
-    (lead, lead_heading), *others = study.columns.items()
+    metrics = list(study.columns)
+    leads, others = metrics[: study.intervals], metrics[study.intervals :]
     is_timed = isinstance(study, TimedStudy)
     time, time_heading = ("cpu_seconds", "CPU minutes") if is_timed else ("seconds", "Minutes")
-    headings = ["Method", "Seeds", lead_heading, "Difference (95% interval)", "p"]
-    headings += [*(heading for _, heading in others), "Words", time_heading]
+    headings = ["Method", "Seeds"]
+    headings += [x for lead in leads for x in (study.columns[lead], *_TEST_HEADINGS)]
+    headings += [*(study.columns[metric] for metric in others), "Words", time_heading]
     results = {metric: record["test"]["metrics"][metric]["systems"] for metric in study.columns}
-    baseline = results[lead].get(study.methods[0].name)
+    baseline = results[leads[0]].get(study.baseline)
     lines, note = [], ""
     for name, title in _titles(study).items():
-        if not (result := results[lead].get(name)):
+        if not (result := results[leads[0]].get(name)):
             continue
         runs = record["rows"][name]["runs"]
-        cells = [title, str(len(runs)), *_tested(result)]
+        cells = [
+            title,
+            str(len(runs)),
+            *(x for lead in leads for x in _tested(results[lead][name])),
+        ]
         if not _is_against(result, baseline):
             cells[0], note = f"{title} †", f"\n\n{_OTHER_BASELINE}"
-        cells += [_starred(results[metric][name]) for metric, _ in others]
-        minutes = "" if name == "mle" else f"{fmean(run[time] for run in runs) / 60:.1f}"
+        cells += [_starred(results[metric][name]) for metric in others]
+        minutes = "" if name == START else f"{fmean(run[time] for run in runs) / 60:.1f}"
         lines.append([*cells, f"{fmean(run['words'] for run in runs):.1f}", minutes])
     return _markdown(headings, lines) + note
 
@@ -69,7 +76,7 @@ def search(study: PaperStudy, record: Record) -> str:
     def judged(scores: Record) -> str:
         return f"{study.judge(scores):.2f}"
 
-    start = record["rows"]["mle"]
+    start = record["rows"][START]
     lines = [["MLE", *[judged(start["valid"])] * len(study.rates), judged(start["greedy"])]]
     for method in study.methods:
         row, cells = record["rows"][method.name], [method.title]
@@ -107,7 +114,7 @@ def timed_search(study: TimedStudy, record: Record) -> str:
         judged = [_bold(f"{study.judge(x):.2f}", x is chosen) for x in run["valid"].values()]
         return [*judged, *(f"{chosen[metric]:.2f}" for metric in study.judged_on)]
 
-    (start,) = record["rows"]["mle"]["runs"]
+    (start,) = record["rows"][START]["runs"]
     lines = [["MLE", "", "", "", *penalties(start), ""]]
     for method in study.methods:
         if not (row := record["rows"].get(method.name)):
@@ -161,7 +168,7 @@ def _bold(text: str, is_bold: bool) -> str:
 
 
 def _titles(study: Study) -> dict[str, str]:
-    return {"mle": "MLE", **{method.name: method.title for method in study.methods}}
+    return {START: "MLE", **{method.name: method.title for method in study.methods}}
 
 
 def _tested(result: dict[str, Any]) -> list[str]:

@@ -6,7 +6,7 @@ from functools import partial
 
 from studies import stored
 from studies.conduct import compare, run_name, validate
-from studies.design import TimedMethod, TimedStudy
+from studies.design import START, TimedMethod, TimedStudy
 from studies.stored import Record
 from studies.workbench import Workbench
 
@@ -16,12 +16,12 @@ EARLY_ROUND = 30  # by which a bandit should have found a harmful arm
 def conduct_timed(
     study: TimedStudy, bench: Workbench, pool: Executor, names: Sequence[str] | None, tests: bool
 ) -> None:
-    """Runs the named methods, or all. Testing adds the first, since a comparison is paired."""
+    """Runs the named methods, or all. Testing adds the baseline, since a comparison is paired."""
     wanted = list(map(study.method, names)) if names else list(study.methods)
-    wanted += study.methods[:1] if tests else ()
-    rows: dict[str, Record] = {"mle": {"runs": [_search_penalty(study, bench, "mle")]}}
-    _store_row(study, "mle", rows["mle"])
-    models = {"mle": ["mle"]}
+    wanted += [x for x in study.methods if tests and x.name == study.baseline]
+    rows: dict[str, Record] = {START: {"runs": [_search_penalty(study, bench, START)]}}
+    _store_row(study, START, rows[START])
+    models = {START: [START]}
     for method in (method for method in study.methods if method in wanted):
         rate, search = _search_rate(study, bench, pool, method)
         seeds = range(1, method.seeds + 1)

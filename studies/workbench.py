@@ -17,6 +17,7 @@ from dorb_fairseq.flags import flag_name
 from dorb_fairseq.prepared.manifest import MANIFEST_FILE
 from dorb_fairseq.records import LOG_FILE, PROGRESS_FILE
 from examples.stages import Result, Stages
+from studies.design import START
 
 DATA = "./data"  # a slash marks a stage's input
 _BEAM_FLAGS = [flag_name(field.name) for field in fields(Beam)]
@@ -66,7 +67,7 @@ class Workbench:
         The run called `mle` is the starting model.
         """
         file = "checkpoint_best.pt" if self._keeps_best else "checkpoint_last.pt"
-        model = self._start if run == "mle" else str(self._own / run / file)
+        model = self._start if run == START else str(self._own / run / file)
         command = ["fairseq-generate", DATA, *self._decoding, "--path", model]
         command += ["--gen-subset", split]
         step = f"{run}.{split}"
@@ -93,6 +94,8 @@ class Workbench:
         """The JSON that a `dorb` command prints. With `always`, the stage is never skipped."""
         given = ["--data", DATA, "--split", split]
         references = given if self._is_prepared else ["--ref", f"{split}.ref"]
+        if not self._is_prepared and (self._work / f"{split}.source").exists():
+            references += ["--source", f"{split}.source"]
         self._stages.run(step, ["dorb", *arguments, *references], logs=_logs(step), always=always)
         return json.loads(self._path(f"{step}.out").read_bytes())
 

@@ -20,7 +20,7 @@ from studies import stored, tables, workbench
 from studies.__main__ import main
 from studies.catalog import STUDIES
 from studies.conduct import conduct
-from studies.design import Method, PaperStudy, TimedMethod, TimedStudy
+from studies.design import FloorStudy, Method, PaperStudy, TimedMethod, TimedStudy
 from tests import configs, toy
 
 TEXTS = [" ".join(toy.WORDS[start:] + toy.WORDS[:start]) for start in range(8)]
@@ -263,6 +263,18 @@ def test_a_study_shares_the_runs_and_the_search_of_the_one_that_it_extends(progr
     (stored.RESULTS / "harm.json").unlink()
     timed("--methods other --no-test", harm)
     assert trained(programs) == ["bandit-0.0001-1", "other-0.0001-1"]
+
+
+def test_a_floor_study_tests_its_goal_and_its_floor_against_the_start(programs, timed):
+    fields = {name: vars(TIMED)[name] for name in ("name", "methods", "batch_size", "columns")}
+    scoring = dict.fromkeys(["valid_scoring", "test_scoring"], TIMED.test_scoring)
+    study = FloorStudy(**fields, **scoring, judged_on=("rouge_1", "chrf"))
+    headings, start, bandit = cells(timed("--methods bandit", study))
+    assert headings[2:7:3] == ["ROUGE-1", "chrF"]
+    assert (start[2:5], bandit[3]) == (["50.00", "", ""], "+25.00 (+25.00, +25.00)")
+    gain = float(bandit[5].split()[0]) - float(start[5])
+    assert float(bandit[6].split()[0]) == pytest.approx(gain, abs=0.011)
+    assert not [name for name in trained(programs) if "control" in name]
 
 
 def test_a_misspelt_method_is_named_before_any_step(programs, timed):
