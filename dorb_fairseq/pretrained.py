@@ -57,6 +57,12 @@ def load_tokenizer(name: str, **options: Any) -> Any:
     return tokenizer
 
 
+def load_config(name: str) -> Any:
+    transformers, source = import_transformers(name), _locate(name)
+    with quiet_transformers(), _explained(f"the model {name} did not load"):
+        return transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+
+
 def load_image_model(name: str) -> tuple[Any, Any]:
     """An image processor and a frozen float32 model in eval mode."""
     model = load_model("AutoModel", name, "an image model with all its weights")
@@ -80,7 +86,7 @@ def load_model(auto_class: str, name: str, kind: str | None = None, **kwargs: An
     kind = kind or _KINDS.get(auto_class, f"a model for {auto_class}")
     with torch.random.fork_rng(devices=[]), quiet_transformers():
         with _explained(f"the model {name} did not load"):
-            config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+            config = load_config(name)
             loader = getattr(transformers, auto_class)
             if type(config) not in loader._model_mapping:
                 raise DorbError(f"{name} is not {kind}: its type is {config.model_type}")

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from dorb_fairseq import __version__
-from dorb_fairseq.cli import export, plan, prepare, prior, report, score
+from dorb_fairseq.cli import export, generate, plan, prepare, prior, report, score
 from dorb_fairseq.errors import DorbError
 
 
@@ -21,6 +21,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="dorb", description="Tools around RL fine-tuning with fairseq.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    generate.add_parser(commands)
     prepare.add_parser(commands)
     plan.add_parser(commands)
     score.add_score(commands)

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from dorb_fairseq.cli.options import add_command
+from dorb_fairseq.cli.options import add_command, add_decoding, decoding_of
 
 
 def add_parser(commands: Any) -> None:
@@ -18,10 +18,13 @@ def add_parser(commands: Any) -> None:
         metavar="NAME_OR_FOLDER",
         help="where the tokenizer is, if both the prepared folder and --hf-model have moved",
     )
+    add_decoding(parser, "how the exported model decodes (default: greedily)")
 
 
 def _run(args: argparse.Namespace) -> None:
+    from dorb_fairseq.decoding.beam import Beam
     from dorb_fairseq.models.hf.export import export
 
-    prefix = export(args.checkpoint, args.out, args.hf_tokenizer)
+    beam = Beam(**{"beam": 1} | decoding_of(args))
+    prefix = export(args.checkpoint, args.out, beam, args.hf_tokenizer)
     print(f"Exported {args.out}" + (f"; start each input with {prefix + ' '!r}" if prefix else ""))

@@ -4,12 +4,14 @@ import argparse
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from dorb_fairseq.corpora.table_rows import Layout
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import UTF8, text_encoding
+from dorb_fairseq.flags import flag_name
 
 Run = Callable[[argparse.Namespace], None]
 
@@ -57,6 +59,18 @@ def add_layout(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--sheet", metavar="NAME", help="of a workbook that has several tables")
 
 
+def add_decoding(parser: argparse.ArgumentParser, title: str) -> None:
+    """Those of `fairseq-generate`. Left out, each is None."""
+    group = parser.add_argument_group(title)
+    for name, (kind, help) in _DECODING.items():
+        group.add_argument(flag_name(name), type=kind, metavar="N", help=help)
+
+
+def decoding_of(args: argparse.Namespace) -> dict[str, Any]:
+    """The fields of a `Beam` that were given."""
+    return {name: vars(args)[name] for name in _DECODING if vars(args)[name] is not None}
+
+
 def layout_of(args: argparse.Namespace) -> Layout:
     return Layout(args.encoding, args.columns, args.quotes, args.sheet)
 
@@ -85,7 +99,25 @@ def whole_number(lowest: int, highest: float = math.inf) -> Callable[[str], int]
     return parse
 
 
+def number(lowest: float, highest: float) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        with suppress(ValueError):
+            if lowest <= float(text) <= highest:
+                return float(text)
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from {lowest:g} to {highest:g}")
+
+    return parse
+
+
 count = whole_number(1, 1_000_000)
+
+_DECODING = {
+    "beam": (whole_number(1, 1000), "beams; 1 is greedy"),
+    "lenpen": (number(-100, 100), "the length penalty: higher favours longer outputs"),
+    "min_len": (whole_number(0, 10_000), "the fewest tokens of an output"),
+    "max_len_b": (whole_number(1, 10_000), "the most tokens of an output"),
+    "no_repeat_ngram_size": (whole_number(0, 100), "no n-gram of this size comes twice"),
+}
 
 
 def add_count(parser: Any, flag: str, default: int, help: str = "", kind: Any = count) -> None:

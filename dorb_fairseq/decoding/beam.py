@@ -25,6 +25,10 @@ class Beam:
     max_len_b: int = 200
     no_repeat_ngram_size: int = 0
 
+    def limits(self, source_lengths: Tensor) -> Tensor:
+        """The most tokens [B] of each output."""
+        return (self.max_len_a * source_lengths + self.max_len_b).long()
+
 
 def search(stepper: Stepper, rules: OutputRules, flags: Beam, unk: int, free_steps: int) -> Tensor:
     """Each input's best output [B, *]. The tokens of the first `free_steps` cost nothing."""

@@ -3,6 +3,7 @@
 import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -70,6 +71,19 @@ class Reward(ABC):
         statistics = self.statistics(hypotheses, examples)
         scores = zip(self._sentence_scores(statistics), self.applies(statistics), strict=True)
         return [float(score) if applies else None for score, applies in scores]
+
+    def pairwise(self, outputs: Sequence[str], example: Example) -> np.ndarray:
+        """[N, N]: the score of output i, were output j the example's only reference."""
+        examples = [replace(example, references=[output]) for output in outputs]
+        if problem := _find_problem(outputs, examples):
+            raise DorbError(f"reward {self.name}: {problem}")
+        reward = self.in_language(example.lang or self.lang)
+        texts = outputs if self.as_written else list(map(compose, outputs))
+        statistics = reward._measure_pairs(texts)
+        if statistics is None:
+            statistics = self.statistics([x for x in texts for _ in texts], examples * len(texts))
+        scores = self._sentence_scores(statistics.reshape(-1, self.num_statistics))
+        return scores.reshape(len(texts), len(texts))
 
     def applies(self, statistics: np.ndarray) -> np.ndarray:
         """Which rows [N, S] have a score. The others hold zeros, and so add nothing to a corpus."""
@@ -157,6 +171,10 @@ class Reward(ABC):
     @abstractmethod
     def _measure(self, hypotheses: Sequence[str], examples: Sequence[Example]) -> np.ndarray:
         """The statistics [N, S] of a checked batch that is not empty."""
+
+    def _measure_pairs(self, texts: Sequence[str]) -> np.ndarray | None:
+        """The statistics [N, N, S] for `pairwise`, if there is a quicker way than pair by pair."""
+        return None
 
     @abstractmethod
     def _corpus_scores(self, statistics: np.ndarray) -> np.ndarray:

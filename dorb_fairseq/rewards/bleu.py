@@ -9,7 +9,7 @@ import regex
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.rewards.base import MissingExtra, Reward, Shaping, ratio
-from dorb_fairseq.rewards.kernels.ngrams import count_matches, count_ngrams
+from dorb_fairseq.rewards.kernels.ngrams import count_matches, count_ngrams, count_pairwise_matches
 from dorb_fairseq.rewards.kernels.texts import encode_texts
 from dorb_fairseq.rewards.tokenizers.base import Tokenizer
 from dorb_fairseq.text.languages import SPACED, UNSPACED, Writing, unspaced_writing
@@ -47,6 +47,13 @@ class Bleu(Reward):
                 count_ngrams(lengths, self._order),
             ]
         )
+
+    def _measure_pairs(self, texts: Sequence[str]) -> np.ndarray:
+        tokens, starts = self._tokenizer(texts)
+        lengths, reference_lengths = np.meshgrid(*[np.diff(starts)] * 2, indexing="ij")
+        matches = count_pairwise_matches(tokens, starts, self._order)
+        ngrams = count_ngrams(lengths, self._order)
+        return np.dstack([lengths, reference_lengths, matches, ngrams]).astype(np.float64)
 
     def _sentence_scores(self, statistics: np.ndarray) -> np.ndarray:
         """Leaves out the orders that an output is too short to have."""

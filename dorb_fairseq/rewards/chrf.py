@@ -7,7 +7,7 @@ import numpy as np
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.rewards.base import Reward, ratio
-from dorb_fairseq.rewards.kernels.ngrams import count_matches, count_ngrams
+from dorb_fairseq.rewards.kernels.ngrams import count_matches, count_ngrams, count_pairwise_matches
 from dorb_fairseq.rewards.kernels.texts import encode_texts
 from dorb_fairseq.rewards.kernels.words import code_points
 
@@ -37,6 +37,13 @@ class Chrf(Reward):
         # Compared as percentages, so that rounding breaks ties as it does in sacreBLEU.
         best = (100 * self._corpus_scores(statistics)).argmax(axis=1)
         return statistics[np.arange(len(best)), best]
+
+    def _measure_pairs(self, texts: Sequence[str]) -> np.ndarray:
+        characters, starts = self._encode_characters(texts)
+        ngrams = count_ngrams(np.diff(starts), _ORDER)  # [N, order]
+        written, wanted = np.broadcast_arrays(ngrams[:, None], ngrams[None])
+        matches = count_pairwise_matches(characters, starts, _ORDER)
+        return np.concatenate([written * (wanted > 0), wanted, matches], axis=2, dtype=np.float64)
 
     def _corpus_scores(self, statistics: np.ndarray) -> np.ndarray:
         written, wanted, matches = np.split(statistics, 3, axis=-1)

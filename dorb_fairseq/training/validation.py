@@ -119,9 +119,7 @@ def decode_and_score(
     beam: Beam | None = None,
 ) -> list[np.ndarray]:
     """Each output's length and whether it was cut [B, 2], then each reward's statistics [B, *]."""
-    limits = None
-    if beam:
-        limits = (beam.max_len_a * batch["net_input"]["src_lengths"] + beam.max_len_b).long()
+    limits = beam.limits(batch["net_input"]["src_lengths"]) if beam else None
     policy = sampler.policy(model, batch, limits=limits)
     outputs = policy.beam_search(beam) if beam else policy.greedy()
     texts = sampler.codec.texts(outputs.tokens, examples)

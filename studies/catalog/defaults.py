@@ -108,11 +108,8 @@ _ROUGES = "rouge_1,rouge_lsum"
 TIMED_SUMMARIES = TimedStudy(
     name="timed_summaries",
     methods=(
-        control(_ROUGES, updates=750, rates=(5e-4, 1e-3), seeds=SEEDS),
-        _by_default("dorb", f"--rewards {_ROUGES}", updates=150, rates=(5e-4, 1e-3), seeds=SEEDS),
-        _by_default(
-            "apdc", f"--rewards {_ROUGES} --rollout-stride 10", updates=80, rates=(5e-4, 1e-3)
-        ),
+        control(_ROUGES, updates=750, rates=(1e-3,), seeds=SEEDS),
+        _by_default("dorb", f"--rewards {_ROUGES}", updates=150, rates=(1e-3,), seeds=SEEDS),
     ),
     batch_size=32,
     penalties=(1, 3),

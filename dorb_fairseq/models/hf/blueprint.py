@@ -16,7 +16,9 @@ from dorb_fairseq.pretrained import (
 )
 
 FORMAT_VERSION = 1
+_OPTIONS = ("prefix", "spellings", "cut_at")
 FINGERPRINT = "vocabulary_fingerprint"  # a buffer's name: fine-tuning loads only weights
+INPUTS = "dorb_inputs"  # in an exported model's config: its `Blueprint.inputs`
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Blueprint:
         """`options` are those of the prepared folder."""
         config = json.loads(network.config.to_json_string(use_diff=False))
         is_tied = network.get_output_embeddings().weight is network.get_input_embeddings().weight
-        inputs = {key: options[key] for key in ("prefix", "spellings", "cut_at") if key in options}
+        inputs = {key: options[key] for key in _OPTIONS if key in options}
         vocabulary = fingerprint(load_tokenizer(name))
         return cls(portable_name(name), config, is_tied, vocabulary, **inputs)
 
@@ -45,6 +47,11 @@ class Blueprint:
         if fields.pop("format_version") > FORMAT_VERSION:
             raise DorbError("the checkpoint is from a newer dorb_fairseq; upgrade to load it")
         return cls(**fields)
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        """As a prepared folder's options."""
+        return {key: getattr(self, key) for key in _OPTIONS}
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})

@@ -8,15 +8,14 @@ from typing import Any
 
 import torch
 
+from dorb_fairseq.decoding.beam import Beam
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import staged_folder
 from dorb_fairseq.models.hf import lora
-from dorb_fairseq.models.hf.blueprint import FINGERPRINT, Blueprint
+from dorb_fairseq.models.hf.blueprint import FINGERPRINT, INPUTS, Blueprint
 from dorb_fairseq.prepared.manifest import MANIFEST_FILE, read_manifest
 from dorb_fairseq.prepared.tokenizer import TOKENIZER_FOLDER, TokenizerVocabulary
 from dorb_fairseq.pretrained import LIBRARIES, import_transformers, quiet_transformers
-
-_MAX_NEW_TOKENS = 200  # as fairseq-generate's --max-len-b
 
 _CARD = """\
 ---
@@ -35,7 +34,7 @@ print(tokenizer.decode(model.generate(**inputs)[0], skip_special_tokens=True))
 {markers}"""
 
 
-def export(checkpoint: Path, out: Path, tokenizer: str | None = None) -> str:
+def export(checkpoint: Path, out: Path, beam: Beam, tokenizer: str | None = None) -> str:
     """Merges any adapters. Returns the prefix that the model's inputs need."""
     with staged_folder(out, _require_new) as folder:
         blueprint, data, weights = _read(checkpoint)
@@ -48,7 +47,8 @@ def export(checkpoint: Path, out: Path, tokenizer: str | None = None) -> str:
         weights.pop(FINGERPRINT, None)
         network.load_state_dict({key.removeprefix("network."): x for key, x in weights.items()})
         network.config.tie_word_embeddings = blueprint.has_tied_output
-        network.generation_config = _generation_config(network, vocabulary, blueprint.name)
+        network.generation_config = _generation_config(network, vocabulary, blueprint.name, beam)
+        network.config.update({INPUTS: blueprint.inputs})
         network.config.task_specific_params = None  # the starting model's prefixes and beams
         if blueprint.cut_at:
             vocabulary.tokenizer.model_max_length = blueprint.cut_at
@@ -88,8 +88,21 @@ def _as_dict(flags: Any) -> Any:
     return vars(flags) if isinstance(flags, argparse.Namespace) else flags
 
 
-def _generation_config(network: Any, vocabulary: TokenizerVocabulary, name: str) -> Any:
-    """Greedy decoding as training scored it, in place of the starting model's settings."""
+def beam_in(config: Any) -> Beam:
+    """From a `GenerationConfig`, whose lengths count EOS, and in the older names the start too."""
+    longest = config.max_new_tokens or (config.max_length or Beam.max_len_b + 2) - 1
+    return Beam(
+        beam=config.num_beams or 1,
+        lenpen=Beam.lenpen if config.length_penalty is None else config.length_penalty,
+        min_len=max(config.min_new_tokens or (config.min_length or 0) - 1, 1),
+        max_len_b=max(longest - 1, 1),
+        no_repeat_ngram_size=config.no_repeat_ngram_size or 0,
+    )
+
+
+def _generation_config(network: Any, vocabulary: TokenizerVocabulary, name: str, beam: Beam) -> Any:
+    """Decoding as training scored it, in place of the starting model's settings."""
+    search = {"num_beams": beam.beam, "length_penalty": beam.lenpen, "early_stopping": True}
     spare = range(len(vocabulary), network.get_input_embeddings().num_embeddings)
     return import_transformers(name).GenerationConfig(
         decoder_start_token_id=network.config.decoder_start_token_id,
@@ -98,8 +111,10 @@ def _generation_config(network: Any, vocabulary: TokenizerVocabulary, name: str)
         forced_bos_token_id=next(iter(vocabulary.opening), None),
         forced_eos_token_id=vocabulary.eos,
         suppress_tokens=[vocabulary.pad, *spare],
-        min_new_tokens=1,
-        max_new_tokens=_MAX_NEW_TOKENS + 1,
+        min_new_tokens=max(beam.min_len, 1),
+        max_new_tokens=beam.max_len_b + 1,
+        no_repeat_ngram_size=beam.no_repeat_ngram_size or None,
+        **(search if beam.beam > 1 else {}),
     )
 
 

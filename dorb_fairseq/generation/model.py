@@ -1,0 +1,104 @@
+"""Loads a fairseq checkpoint or a Hugging Face model, with its task and its way of decoding."""
+
+import tempfile
+from argparse import Namespace
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from fairseq import checkpoint_utils, tasks
+
+from dorb_fairseq import register
+from dorb_fairseq.decoding.beam import Beam
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.launch.save_dir import read_checkpoint
+from dorb_fairseq.models.config import Seq2SeqConfig
+from dorb_fairseq.models.hf.blueprint import INPUTS, Blueprint
+from dorb_fairseq.models.hf.export import beam_in
+from dorb_fairseq.models.hf.seq2seq import Seq2Seq
+from dorb_fairseq.prepared.manifest import Manifest, SplitCounts, read_manifest, write_manifest
+from dorb_fairseq.prepared.tokenizer import TokenizerVocabulary
+from dorb_fairseq.pretrained import HUB_NAME, load_config
+
+_LONGEST_SOURCE = 1024  # tokens, as in `dorb prepare`
+
+
+@dataclass(frozen=True)
+class Model:
+    network: Any
+    task: Any
+    beam: Beam  # as it was judged, or saved
+    cfg: Any = None  # a checkpoint's
+
+
+def is_checkpoint(name: str) -> bool:
+    """Or else it is a Hugging Face model's folder or hub name."""
+    path = Path(name).expanduser()
+    if not path.exists() and (path.suffix == ".pt" or not HUB_NAME.fullmatch(name)):
+        raise DorbError(f"there is no checkpoint or model folder {path.absolute()}")
+    return path.is_file()
+
+
+def load(name: str, data: Path | None, prefix: str | None = None, lang: str = "en") -> Model:
+    """Without `data`, a checkpoint's task is set up on the folder that it was trained on.
+
+    `prefix` and `lang` are for a Hugging Face model without `data`, which would hold them.
+    """
+    register()
+    if data and not data.is_dir():
+        raise DorbError(f"there is no folder {data.absolute()}")
+    if prefix is not None and (data or is_checkpoint(name)):
+        raise DorbError("--prefix has no effect, since the prepared folder holds the prefix")
+    if is_checkpoint(name):
+        return _load_checkpoint(Path(name).expanduser(), data, lang)
+    if data:
+        task = _prepared_task(data)
+    else:
+        stored = getattr(load_config(name), INPUTS, {})
+        task = _task_of_tokenizer(
+            name, stored | ({} if prefix is None else {"prefix": prefix}), lang
+        )
+    network = Seq2Seq.build_model(Seq2SeqConfig(hf_model=name), task)
+    return Model(network, task, beam_in(network.network.generation_config))
+
+
+def _load_checkpoint(path: Path, data: Path | None, lang: str) -> Model:
+    state = read_checkpoint(path)
+    cfg, task = state["cfg"], None
+    stored = getattr(cfg.model, "hf_blueprint", None)
+    if data:
+        cfg.task.data = str(data)
+    elif not Path(trained_on := str(getattr(cfg.task, "data", "")).partition(":")[0]).is_dir():
+        if not stored or cfg.task._name != "text_to_text":
+            raise DorbError(
+                f"{path} needs the vocabulary in {trained_on}: name that folder as --data"
+            )
+        blueprint = Blueprint.from_json(stored)
+        task = _task_of_tokenizer(blueprint.name, blueprint.inputs, lang)
+    (network,), cfg, task = checkpoint_utils.load_model_ensemble_and_task(
+        [str(path)], task=task, state=state
+    )
+    beam = {x.name: getattr(cfg.criterion, x.name, x.default) for x in fields(Beam)}
+    return Model(network, task, Beam(**beam), cfg)
+
+
+def _prepared_task(folder: Path) -> Any:
+    from_other_flags = {"dataset_impl": None, "required_seq_len_multiple": 1}
+    flags = Namespace(task=read_manifest(folder).task, data=str(folder), **from_other_flags)
+    return tasks.setup_task(flags)
+
+
+def _task_of_tokenizer(name: str, options: dict[str, Any], lang: str) -> Any:
+    """On a prepared folder without inputs, which is needed only until the task has read it."""
+    options = {"tokenizer": name, "prefix": "", "spellings": {}} | options
+    vocabulary = TokenizerVocabulary(name)
+    longest = min(_LONGEST_SOURCE, vocabulary.tokenizer.model_max_length)
+    options["cut_at"] = options.get("cut_at") or longest
+    splits = {"train": SplitCounts()}
+    with tempfile.TemporaryDirectory() as scratch:
+        vocabulary.save(folder := Path(scratch), ())
+        manifest = Manifest(
+            "text_to_text", "source", lang, splits, vocabulary.kind, options, keeps_spacing=True
+        )
+        write_manifest(folder, manifest)
+        return _prepared_task(folder)
