@@ -3,10 +3,11 @@
 import importlib
 import sys
 
+from dorb_fairseq.api import generate, prepare, score, tune
 from dorb_fairseq.errors import DorbError
 
 __version__ = "0.2.0"
-__all__ = ["DorbError", "register"]
+__all__ = ["DorbError", "generate", "prepare", "register", "score", "tune"]
 
 
 def register() -> None:

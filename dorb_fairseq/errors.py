@@ -1,4 +1,8 @@
-"""The one error that a user's input or settings can cause."""
+"""The one error that a user's input or settings can cause, and a request to stop."""
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which unlike Ctrl-C has not reached this process's children."""
 
 
 class DorbError(ValueError):

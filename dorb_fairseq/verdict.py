@@ -162,7 +162,7 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
         findings = []
         for name, level in self.floors.items():
             before, after = self.start.scores[name], self.compared.scores[name]
-            digits, room = _decimals(before, after, level.value), level.room(after)
+            digits, room = decimals(before, after, level.value), level.room(after)
             bound = f"{'ceiling' if level.is_ceiling else 'floor'} of {level.value:.{digits}f}"
             stand = f"keeps its {bound}, with" if room >= 0 else f"breaks its {bound} by"
             finding = f"In {self.compared.name}, {name} {stand} {abs(room):.{digits}f}"
@@ -203,17 +203,17 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
 
 def format_scores(scores: Mapping[str, float], length: float) -> str:
     """For one line of the log."""
-    shown = [f"{name} {score:.{_decimals(score)}f}" for name, score in scores.items()]
+    shown = [f"{name} {score:.{decimals(score)}f}" for name, score in scores.items()]
     return " | ".join([*shown, f"length {length:.1f}"])
 
 
-def _decimals(*scores: float) -> int:
+def decimals(*scores: float) -> int:
     """Two, as `dorb score` prints. Rewards that run from 0 to 1 need more to show a change."""
     return 4 if max(map(abs, scores)) <= 1 else 2
 
 
 def _row(name: str, start: float, result: float, interval: tuple[float, float] | None) -> Row:
-    digits = _decimals(start, result)
+    digits = decimals(start, result)
     span = " to ".join(f"{end:+.{digits}f}" for end in interval or ())
     change = f"{result - start:+.{digits}f}"
     return Row(name, f"{start:.{digits}f}", f"{result:.{digits}f}", change, span)

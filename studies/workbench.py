@@ -16,7 +16,7 @@ from dorb_fairseq.files import read_lines
 from dorb_fairseq.flags import flag_name
 from dorb_fairseq.prepared.manifest import MANIFEST_FILE
 from dorb_fairseq.records import LOG_FILE, PROGRESS_FILE
-from examples.stages import Result, Stages
+from dorb_fairseq.stages import Result, Stages
 from studies.design import START
 
 DATA = "./data"  # a slash marks a stage's input

@@ -51,4 +51,6 @@ def dorb_commands(page):
 @pytest.mark.parametrize("words", [x for page in PAGES for x in dorb_commands(page)], ids=" ".join)
 def test_dorb_takes_the_commands_of_the_manual(words):
     args = cli.build_parser().parse_args(words)
-    assert bool(getattr(args, "data", None)) == bool(getattr(args, "split", None))
+    assert bool(getattr(args, "data", None)) == bool(
+        getattr(args, "split", words[0] == "tune" and args.data)
+    )

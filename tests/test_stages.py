@@ -10,10 +10,10 @@ from unittest import mock
 
 import pytest
 
+from dorb_fairseq import stages
 from dorb_fairseq.cli import main
 from dorb_fairseq.errors import DorbError
-from examples import stages
-from examples.stages import StageError, Stages
+from dorb_fairseq.stages import StageError, Stages
 
 TRAIN = "fairseq-train corpus/train --task webnlg --save-dir work/run"
 FILES = ("corpus/train/a.xml", "corpus/notes", "webnlg/a.xml", "own.py", "judge/weights", "serve")
@@ -26,6 +26,9 @@ def files(tmp_path, monkeypatch):
         write(name, "one")
 
 
+RUNNER = Path(__file__).parents[1] / "examples/stages.py"
+
+
 def write(name, text):
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     Path(name).write_text(text)
@@ -35,7 +38,7 @@ def train(command=TRAIN, finishes=True, work="work", **options):
     """The number of times that this run has been trained on, or None if it was done."""
     steps, words = Path(work, "run/steps"), [word.replace("~", " ") for word in command.split()]
 
-    def program(command, cwd, env, out, err):
+    def program(command, cwd, env, out, err, lock):
         write(steps, (steps.read_text() if steps.exists() else "") + "x")
         return 0 if finishes else 1, 0
 
@@ -178,7 +181,7 @@ def test_of_two_runs_at_once_only_one_runs_the_stage():
 
 def test_after_ctrl_c_a_program_may_save_and_its_stage_is_not_done():
     script = "trap 'sleep 1; touch saved; exit' INT; touch ready; until [ -e saved ]; do :; done"
-    command = [sys.executable, stages.__file__, "work", "now", "run", "run", "", "sh", "-c", script]
+    command = [sys.executable, RUNNER, "work", "now", "run", "run", "", "sh", "-c", script]
     with subprocess.Popen(
         command,
         start_new_session=True,
@@ -197,3 +200,15 @@ def test_a_stage_keeps_the_cpu_time_that_its_program_counted_itself():
     first, again = (Stages(Path("work")).run("busy", command) for _ in range(2))
     assert first.cpu_seconds == pytest.approx(float(Path("work/busy.log").read_text()), abs=0.08)
     assert again == first._replace(was_skipped=True)
+
+
+def test_a_program_that_outlives_its_killed_runner_is_waited_for():
+    script = "touch ready; sleep 0.5; echo ended >>order"
+    with subprocess.Popen(
+        [sys.executable, RUNNER, "work", "now", "run", "run", "", "sh", "-c", script]
+    ) as runner:
+        while not Path("ready").exists() and runner.poll() is None:
+            time.sleep(0.05)
+        runner.kill()
+    Stages(Path("work")).run("run", ["sh", "-c", "echo began >>order"])
+    assert Path("order").read_text() == "ended\nbegan\n"

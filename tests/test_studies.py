@@ -12,10 +12,9 @@ import pytest
 import sacrebleu
 from fairseq import options
 
-from dorb_fairseq import cli
+from dorb_fairseq import cli, stages
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.training import config
-from examples import stages
 from studies import stored, tables, workbench
 from studies.__main__ import main
 from studies.catalog import STUDIES
@@ -72,7 +71,7 @@ class Programs:
     def __init__(self):
         self.steps, self.fails_at = [], None
 
-    def __call__(self, command, folder, env, out, err):
+    def __call__(self, command, folder, env, out, err, lock):
         program, *arguments = command
         if program == "dorb":
             with pytest.MonkeyPatch.context() as patch, redirect_stdout(StringIO()) as printed:
@@ -290,11 +289,11 @@ def test_a_study_without_results_has_a_place_on_the_page(timed):
 
 @pytest.mark.slow
 def test_a_timed_study_runs_from_a_stock_checkpoint_to_sacrebleus_score(timed, work, monkeypatch):
-    def in_this_process(command, folder, env, out, err):
+    def in_this_process(command, folder, env, out, err, lock):
         """The real programs, less the seconds that each takes to start."""
         program, *arguments = command
         if program == "dorb":
-            return Programs()(command, folder, env, out, err)
+            return Programs()(command, folder, env, out, err, lock)
         with redirect_stdout(StringIO()) as printed:
             if program == "fairseq-train":
                 args = options.parse_args_and_arch(options.get_training_parser(), arguments)

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from dorb_fairseq import __version__
-from dorb_fairseq.cli import export, generate, plan, prepare, prior, report, score
-from dorb_fairseq.errors import DorbError
+from dorb_fairseq.cli import export, generate, plan, prepare, prior, report, score, tune
+from dorb_fairseq.errors import DorbError, Terminated
 
 
 class _Parser(argparse.ArgumentParser):
@@ -17,10 +17,18 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: error: {message} (see `{self.prog} --help`)\n")
 
 
-def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="dorb", description="Tools around RL fine-tuning with fairseq.")
+class _RaisingParser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise DorbError(message)
+
+
+def build_parser(raises: bool = False) -> argparse.ArgumentParser:
+    """With `raises`, a bad flag is a DorbError, and does not end the program."""
+    kind = _RaisingParser if raises else _Parser
+    parser = kind(prog="dorb", description="Tools around RL fine-tuning with fairseq.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    tune.add_parser(commands)
     generate.add_parser(commands)
     prepare.add_parser(commands)
     plan.add_parser(commands)
@@ -32,11 +40,15 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _unwind(*_: object) -> NoReturn:
+    raise Terminated
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
     logging.basicConfig(format="dorb: %(message)s")
     # Being killed unwinds as Ctrl-C does, which removes partial output.
-    previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    previous_handler = signal.signal(signal.SIGTERM, _unwind)
     try:
         args.run(args)
     except (DorbError, OSError) as error:

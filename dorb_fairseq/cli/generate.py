@@ -129,4 +129,4 @@ def _choice(args: argparse.Namespace, lang: str) -> "Choice | None":
     if args.select == "best" and not args.rewards:
         raise DorbError("--select best needs --rewards that read no reference, such as your own")
     settings: dict[str, Any] = _CHOICE | given
-    return Choice(args.select, **settings | {"rewards": load_rewards(settings["rewards"], lang)})
+    return Choice(args.select, load_rewards(settings.pop("rewards"), lang), **settings)

@@ -32,7 +32,7 @@ def add_lang(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_encoding(parser: argparse.ArgumentParser, of: str = "the text files") -> None:
+def add_encoding(parser: Any, of: str = "the text files") -> None:
     parser.add_argument(
         "--encoding",
         type=encoding,
@@ -42,7 +42,7 @@ def add_encoding(parser: argparse.ArgumentParser, of: str = "the text files") ->
     )
 
 
-def add_layout(parser: argparse.ArgumentParser) -> None:
+def add_layout(parser: Any) -> None:
     """With `add_encoding`, the options that `layout_of` reads."""
     parser.add_argument(
         "--columns",

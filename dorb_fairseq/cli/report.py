@@ -17,7 +17,8 @@ def add_parser(commands: Any) -> None:
         type=Path,
         nargs="+",
         metavar="SAVE_DIR",
-        help="the --save-dir of a run, finished or not; several are shown side by side",
+        help="the --save-dir of a run or the --out of `dorb tune`, finished or not; "
+        "several are shown side by side",
     )
     parser.add_argument(
         "--out",
@@ -39,15 +40,21 @@ def _report(args: argparse.Namespace) -> None:
     if args.plot_format and not args.plots:
         raise DorbError("--plot-format has no effect without --plots DIR")
 
+    from dorb_fairseq.outcome import OUTCOME_FILE
     from dorb_fairseq.report.alerts import find_alerts, pending_checks
     from dorb_fairseq.report.page import render_page, render_plots, write_report
     from dorb_fairseq.report.run import load_runs
     from dorb_fairseq.report.styles import metric_styles
+    from dorb_fairseq.report.tuning import runs_in, write_tuning_report
 
-    runs = load_runs(args.save_dirs)
+    out, first = args.out or args.save_dirs[0] / "report.html", args.save_dirs[0]
+    if args.save_dirs == [first] and (first / OUTCOME_FILE).is_file() and not args.plots:
+        write_tuning_report(first, out)
+        print(f"Wrote {out}")
+        return
+    runs = load_runs([run for folder in args.save_dirs for run in runs_in(folder) or [folder]])
     metrics = metric_styles(runs)
     alerts = {run: find_alerts(run, metrics) for run in runs}
-    out = args.out or args.save_dirs[0] / "report.html"
     plots = render_plots(runs, metrics, args.plots, args.plot_format or "png") if args.plots else {}
     write_report(out, render_page(runs, metrics, alerts), plots)
     for run in runs:

@@ -1,6 +1,7 @@
 """`dorb score` for one file of outputs, and `dorb compare` for systems against a baseline."""
 
 import argparse
+import logging
 import re
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
@@ -26,6 +27,8 @@ from dorb_fairseq.files import UTF8
 if TYPE_CHECKING:
     from dorb_fairseq.evaluation.metrics import Measurement
     from dorb_fairseq.evaluation.text_files import Side
+
+logger = logging.getLogger(__name__)
 
 # WebNLG is missing, as each of its releases has other rules.
 _PROTOCOL_OF_TASK = {"captioning": "coco", "question_generation": "squad", "summarization": "cnndm"}
@@ -107,7 +110,7 @@ def _add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
     add_layout(parser)
 
 
-def _measure_files(paths: Sequence[Path], args: argparse.Namespace) -> dict[str, "Measurement"]:
+def measure_files(paths: Sequence[Path], args: argparse.Namespace) -> dict[str, "Measurement"]:
     from dorb_fairseq.evaluation.metrics import Metrics
     from dorb_fairseq.evaluation.outputs import line_up_runs, read_output_file
     from dorb_fairseq.evaluation.references import read_reference_files, read_split, with_sources
@@ -125,9 +128,10 @@ def _measure_files(paths: Sequence[Path], args: argparse.Namespace) -> dict[str,
         raise DorbError("give the references as --ref, or as --data and --split")
     protocol, join = args.protocol, None
     if args.data and any(args.data.glob("dict.*txt")) and not (args.data / MANIFEST_FILE).exists():
-        from dorb_fairseq.cli.data_bin import DataBin
+        from dorb_fairseq.tasks.data_bin import DataBin
 
         data = DataBin(args.data, args.split, args.lang, args.lang_pair)
+        logger.warning("%s: for a score to publish, give the raw references as --ref", data.caveat)
         examples, lang, join = data.examples, data.lang, data.join
     elif args.lang_pair:
         raise DorbError("--lang-pair is for a --data that `fairseq-preprocess` wrote")
@@ -197,7 +201,7 @@ def _sides(
 def _score(args: argparse.Namespace) -> None:
     from dorb_fairseq.evaluation.formatting import format_scores
 
-    print(format_scores(_measure_files([args.hyp], args), args.json))
+    print(format_scores(measure_files([args.hyp], args), args.json))
 
 
 def add_compare(commands: Any) -> None:
@@ -241,7 +245,7 @@ def _compare(args: argparse.Namespace) -> None:
         if len({path.resolve() for path in paths}) < len(paths):
             raise DorbError(f"{name} lists a file twice, and each must come from its own seed")
         systems[name] = paths
-    measurements = _measure_files([path for paths in systems.values() for path in paths], args)
+    measurements = measure_files([path for paths in systems.values() for path in paths], args)
     seeds = {name: len(paths) for name, paths in systems.items()}
     comparison = Comparison(
         args.baseline[0],

@@ -58,8 +58,8 @@ def format_comparison(comparison: Comparison, style: str) -> str:
         table = _table(rows, "latex_booktabs").replace("|", r"\textbar{}")
         return "\n".join([table, *(f"% {note}" for note in notes)])
     if style == "markdown":
-        table = _table([[*map(_markdown, row[:2]), *row[2:]] for row in rows], "pipe")
-        return "\n".join([table, "", *(f"- {_markdown(note)}" for note in notes)])
+        table = _table([[*map(escape_markdown, row[:2]), *row[2:]] for row in rows], "pipe")
+        return "\n".join([table, "", *(f"- {escape_markdown(note)}" for note in notes)])
     return "\n".join([_table(rows, "simple"), "", *notes])
 
 
@@ -89,7 +89,7 @@ def _table(rows: list[list[str]], layout: str) -> str:
     return tabulate(rows, _HEADERS, layout, disable_numparse=True, colalign=alignment)
 
 
-def _markdown(text: str) -> str:
+def escape_markdown(text: str) -> str:
     return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", text)
 
 

@@ -69,6 +69,9 @@ class Metrics:
         if not self._rewards:
             raise DorbError(f"name a --protocol, or --metrics from {', '.join(BUILT_IN)}")
 
+    def reward(self, name: str) -> Reward:
+        return self._rewards[name]
+
     def check_examples(self, examples: Sequence[Example]) -> None:
         for reward in self._rewards.values():
             reward.check_examples(examples)

@@ -2,7 +2,7 @@
 
 import tempfile
 from argparse import Namespace
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +37,11 @@ def is_checkpoint(name: str) -> bool:
     if not path.exists() and (path.suffix == ".pt" or not HUB_NAME.fullmatch(name)):
         raise DorbError(f"there is no checkpoint or model folder {path.absolute()}")
     return path.is_file()
+
+
+def beam_of(cfg: Any) -> Beam:
+    """How a checkpoint was judged, if one of our criteria made it. Or else fairseq's defaults."""
+    return Beam(**{name: getattr(cfg.criterion, name, x) for name, x in asdict(Beam()).items()})
 
 
 def load(name: str, data: Path | None, prefix: str | None = None, lang: str = "en") -> Model:
@@ -78,8 +83,7 @@ def _load_checkpoint(path: Path, data: Path | None, lang: str) -> Model:
     (network,), cfg, task = checkpoint_utils.load_model_ensemble_and_task(
         [str(path)], task=task, state=state
     )
-    beam = {x.name: getattr(cfg.criterion, x.name, x.default) for x in fields(Beam)}
-    return Model(network, task, Beam(**beam), cfg)
+    return Model(network, task, beam_of(cfg), cfg)
 
 
 def _prepared_task(folder: Path) -> Any:

@@ -31,12 +31,21 @@ _PDF_SIGNS = (b"/Creator (Matplotlib", b"/MediaBox [ 0 0 244.8 ")
 
 
 def render_page(
-    runs: Sequence[Run], metrics: Mapping[str, Style], alerts: Mapping[Run, Sequence[Alert]]
+    runs: Sequence[Run],
+    metrics: Mapping[str, Style],
+    alerts: Mapping[Run, Sequence[Alert]],
+    tuning: Mapping[str, Any] | None = None,
 ) -> str:
+    """`tuning` is what `tuning.html` shows, above the runs."""
     scored = [name for name in metrics if any(name in run.scores for run in runs)]
     template = _environment().get_template("page.html")
     return template.render(
-        runs=runs, metrics=metrics, alerts=alerts, scored=scored, settings=_settings(runs)
+        runs=runs,
+        metrics=metrics,
+        alerts=alerts,
+        scored=scored,
+        settings=_settings(runs),
+        tuning=tuning,
     )
 
 

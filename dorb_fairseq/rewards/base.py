@@ -152,6 +152,10 @@ class Reward(ABC):
         """The scores [C] of many corpora [C, S], as papers print them."""
         return 100 * self._corpus_scores(totals)
 
+    def reported_alone(self, statistics: np.ndarray) -> np.ndarray:
+        """Each output's own score [N], on that scale. NaN where the reward does not apply."""
+        return np.where(self.applies(statistics), self.reported_scores(statistics), np.nan)
+
     @cached_property
     def _others(self) -> dict[str, "Reward"]:
         return {}

@@ -34,6 +34,9 @@ class Bleu(Reward):
         self.settings = f"order:{order}|case:{case}|tok:{tokenize}|smooth:exp"
         self.num_statistics = 2 + 2 * order
 
+    def reported_alone(self, statistics: np.ndarray) -> np.ndarray:
+        return 100 * self._sentence_scores(statistics)
+
     def _measure(self, hypotheses: Sequence[str], examples: Sequence[Example]) -> np.ndarray:
         encoded = encode_texts(hypotheses, examples, self._tokenizer)
         lengths = encoded.output_lengths()

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.rewards import Reward
+from dorb_fairseq.rewards.spec import split_list, take_option
 from dorb_fairseq.training.measured import Measured, spread
 from dorb_fairseq.verdict import Level
 
@@ -46,6 +47,20 @@ class Floor:
     def level(self, start_scores: Mapping[str, float]) -> Level:
         origin = start_scores[self.reward.name] if self.is_from_start else 0
         return Level(origin + self.amount, self.reward.is_lower_better)
+
+
+def read_floors(keep: str | None, find: Callable[[str], Reward]) -> list[Floor]:
+    """From the value of --keep. `find` gives the reward that a spec or a name stands for."""
+    floors: list[Floor] = []
+    for item in split_list(keep or ""):
+        spec, levels = take_option(item, "floor")
+        reward = find(spec)
+        if len(levels) > 1 or any(floor.reward is reward for floor in floors):
+            raise DorbError(f"--keep gives {reward.name} two floors")
+        floors.append(Floor.parse(reward, *levels or ["start"]))
+    if keep is not None and not floors:
+        raise DorbError("--keep names no reward")
+    return floors
 
 
 class Multipliers:

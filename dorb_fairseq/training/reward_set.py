@@ -7,10 +7,10 @@ from dorb_fairseq.decoding.codec import TextCodec
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.rewards import Reward, load_reward, load_rewards
 from dorb_fairseq.rewards.function import OwnReward
-from dorb_fairseq.rewards.spec import split_list, take_option
+from dorb_fairseq.rewards.spec import split_list
 from dorb_fairseq.schedules.curriculum import Curriculum
 from dorb_fairseq.training.config import TrainingConfig
-from dorb_fairseq.training.floors import Floor
+from dorb_fairseq.training.floors import read_floors
 
 
 class RewardSet:
@@ -24,7 +24,7 @@ class RewardSet:
             self.metrics = tuple(self._find(spec, "--bandit-metrics").name for spec in specs)
             if not self.metrics:
                 raise DorbError("--bandit-metrics names no metric")
-        self.floors = [] if cfg.keep is None else self._read_floors(cfg.keep)
+        self.floors = read_floors(cfg.keep, lambda spec: self._find(spec, "--keep"))
         if "mean" in self.by_name:
             raise DorbError("reward_mean is taken; rename the reward with :name=OTHER")
         for reward in self.by_name.values():
@@ -52,18 +52,6 @@ class RewardSet:
         if curriculum.is_mixing and any(self.by_name[arm].is_overlap for arm in leading):
             leading = list(curriculum.goals)
         return [name for name in leading if not self.by_name[name].is_overlap]
-
-    def _read_floors(self, text: str) -> list[Floor]:
-        floors: list[Floor] = []
-        for item in split_list(text):
-            spec, levels = take_option(item, "floor")
-            reward = self._find(spec, "--keep")
-            if len(levels) > 1 or any(floor.reward is reward for floor in floors):
-                raise DorbError(f"--keep gives {reward.name} two floors")
-            floors.append(Floor.parse(reward, *levels or ["start"]))
-        if not floors:
-            raise DorbError("--keep names no reward")
-        return floors
 
     def _find(self, spec: str, flag: str) -> Reward:
         """A reward that is loaded already, by its spec or its name, or else a new one."""

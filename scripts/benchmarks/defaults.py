@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 from dorb_fairseq import DorbError
-from examples.stages import Stages
+from dorb_fairseq.stages import Stages
 from scripts.benchmarks import corpus
 
 FOLDER = Path(__file__).resolve().parents[2] / "runs/benchmarks"

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import dorb_fairseq
 from dorb_fairseq.cli import main
 
 REFERENCES = "the boy eats an apple\na dog runs\nit rains\n"
@@ -356,3 +357,22 @@ def test_the_encoding_of_the_sources_is_not_that_of_the_outputs_table(dorb):
 )
 def test_missing_or_surplus_sources_are_refused(dorb, flags, message):
     assert re.search(message, dorb(f"--hyp hyp {flags}", status=1, src="a\nb\n"))
+
+
+def test_prepare_and_score_from_python(tmp_path):
+    (tmp_path / "pairs.csv").write_text(
+        "source,target\n" + "".join(f"{x},a b\n" for x in range(20))
+    )
+    (tmp_path / "valid.csv").write_text("source,target\nx,y\n")
+    files = {"train": tmp_path / "pairs.csv", "valid": tmp_path / "valid.csv"}
+    data = dorb_fairseq.prepare(
+        **files, test_share="auto", vocabulary="words", out=tmp_path / "data"
+    )
+    (tmp_path / "outputs.txt").write_text("a b\na c\n")
+    metrics = ["rouge_1", lambda outputs, examples: [len(text) for text in outputs]]
+    scores = dorb_fairseq.score(
+        hyp=tmp_path / "outputs.txt", data=data, split="test", metrics=metrics
+    )
+    assert scores == {"rouge_1": 75, "reward": 3}
+    with pytest.raises(dorb_fairseq.DorbError, match="unrecognized arguments: --metric-s"):
+        dorb_fairseq.score(hyp="outputs.txt", metric_s="bleu")

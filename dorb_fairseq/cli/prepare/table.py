@@ -10,11 +10,18 @@ from dorb_fairseq.cli.options import add_lang, add_layout, layout_of
 from dorb_fairseq.cli.prepare.common import add_format, prepare_splits, split_paths
 from dorb_fairseq.errors import DorbError
 
+_AUTO = "auto"  # the default share, where by default there would be no such split
+
 
 def add_parser(formats: Any) -> None:
     summary = "your own pairs in CSV, TSV, JSON, Parquet or xlsx, for --task text_to_text"
     parser = add_format(formats, "table", _run, summary, needs_valid=False)
     add_lang(parser)
+    add_table_options(parser)
+    parser.add_argument("--seed", type=int, metavar="N", help="decides the split (default: 1)")
+
+
+def add_table_options(parser: Any) -> None:
     parser.add_argument(
         "--source-column",
         metavar="NAME",
@@ -28,7 +35,7 @@ def add_parser(formats: Any) -> None:
         help="the references, in one column or several (default: target, if there is one)",
     )
     add_layout(parser)
-    for split, more in (("valid", ""), ("test", "; none if --valid is given")):
+    for split, more in (("valid", ""), ("test", "; with --valid, none unless this is auto")):
         parser.add_argument(
             f"--{split}-share",
             type=_share,
@@ -36,10 +43,11 @@ def add_parser(formats: Any) -> None:
             help=f"without --{split}, take this share of --train for it "
             f"(default: 0.1, up to 2,000 inputs{more})",
         )
-    parser.add_argument("--seed", type=int, metavar="N", help="decides the split (default: 1)")
 
 
-def _share(text: str) -> float:
+def _share(text: str) -> float | str:
+    if text.lower() == _AUTO:
+        return _AUTO
     with suppress(ValueError):
         if 0 <= (share := float(text)) < 1:
             return share
@@ -89,4 +97,4 @@ def _shares(args: argparse.Namespace, given: Collection[str]) -> dict[str, float
         shares["test"] = args.test_share
     if args.seed is not None and not shares:
         raise DorbError("--seed has nothing to split, since validation data is given: leave it out")
-    return shares
+    return {split: None if share == _AUTO else share for split, share in shares.items()}

@@ -34,8 +34,10 @@ print(tokenizer.decode(model.generate(**inputs)[0], skip_special_tokens=True))
 {markers}"""
 
 
-def export(checkpoint: Path, out: Path, beam: Beam, tokenizer: str | None = None) -> str:
-    """Merges any adapters. Returns the prefix that the model's inputs need."""
+def export(
+    checkpoint: Path, out: Path, beam: Beam, tokenizer: str | None = None, notes: str = ""
+) -> str:
+    """Merges any adapters. `notes` end the card. Returns the prefix that inputs need."""
     with staged_folder(out, _require_new) as folder:
         blueprint, data, weights = _read(checkpoint)
         saved = data / TOKENIZER_FOLDER
@@ -59,7 +61,7 @@ def export(checkpoint: Path, out: Path, beam: Beam, tokenizer: str | None = None
             network.save_pretrained(folder)
             vocabulary.tokenizer.save_pretrained(folder)
         _make_ordinary(vocabulary.added_text, folder)
-        (folder / "README.md").write_text(_card(blueprint), encoding="utf-8")
+        (folder / "README.md").write_text(_card(blueprint) + notes, encoding="utf-8")
         for weights_file in folder.glob("*.safetensors"):  # or only their owner could read them
             shutil.copymode(folder / "README.md", weights_file)
     return blueprint.prefix

@@ -1,0 +1,85 @@
+"""Shares a run's minutes among its stages, by what a short probe has measured."""
+
+import math
+from dataclasses import dataclass
+
+from dorb_fairseq.errors import DorbError
+
+_JUDGING_SHARE = 0.02  # of the whole, for one model's validation
+_JUDGED = (64, 1000)  # inputs, at least and at most
+_TRIAL_SHARE = 0.06  # of the time that is free, for a trial's updates
+_TRIALS = 4  # one of cross-entropy, and up to three rates
+_LARGEST_TRIALS_SHARE = 0.45
+_FEWEST_UPDATES, _FEWEST_IN_A_TRIAL, _WANTED_UPDATES = 30, 8, 500
+_REPORT_SECONDS = 8
+
+
+@dataclass(frozen=True)
+class Costs:
+    """In seconds."""
+
+    launch: float  # for a program to start and load the model
+    training: float  # for each input
+    judging: float  # to decode and score each input
+    saving: float
+
+
+@dataclass(frozen=True)
+class Work:
+    """What the run must do whatever its length."""
+
+    valid_inputs: int
+    test_inputs: int
+    test_decodings: int
+    last_judgings: int  # of models at the end of a training
+    has_control: bool
+
+
+@dataclass(frozen=True)
+class Plan:
+    batch_size: int
+    judged: int  # validation inputs; a trial takes half as many
+    trial: float  # the seconds of one, up to its last update
+    has_rate_trials: bool
+    ending: float  # the seconds of a training that come before and after its own clock
+    closing: float  # those after the last training
+
+
+def make_plan(
+    seconds: float, spent: float, costs: Costs, work: Work, batch_sizes: tuple[int, int]
+) -> Plan:
+    """`batch_sizes` are the smallest and the largest to choose from."""
+    if plan := _plan(seconds, spent, costs, work, batch_sizes):
+        return plan
+    minutes = math.floor(seconds / 60) + 1
+    while not _plan(60 * minutes, spent, costs, work, batch_sizes):
+        minutes = math.ceil(1.1 * minutes)
+    raise DorbError(
+        f"--minutes {seconds / 60:g} is too short for this model and data on this machine: "
+        f"give it {minutes} or more. Decoding the {work.test_inputs:,} test inputs takes about "
+        f"{work.test_inputs * costs.judging:.0f} s each time"
+    )
+
+
+def _plan(
+    seconds: float, spent: float, costs: Costs, work: Work, batch_sizes: tuple[int, int]
+) -> Plan | None:
+    affordable = int(_JUDGING_SHARE * seconds / costs.judging)
+    judged = min(max(affordable, _JUDGED[0]), _JUDGED[1], work.valid_inputs)
+    judging = judged * costs.judging
+    ending = costs.launch + work.last_judgings * judging + costs.saving
+    decoding = costs.launch + work.test_inputs * costs.judging
+    closing = (work.test_decodings - 1) * decoding + costs.launch + _REPORT_SECONDS
+    runs = 1 + work.has_control
+    free = seconds - spent - decoding - closing - runs * (judging + ending)
+
+    batch_size, largest = batch_sizes
+    while batch_size < largest and 2 * batch_size * costs.training * _WANTED_UPDATES <= free / runs:
+        batch_size *= 2
+    update = batch_size * costs.training
+    updating = max(_TRIAL_SHARE * free, _FEWEST_IN_A_TRIAL * update)
+    whole_trial = updating + costs.launch + (1 + work.last_judgings) * judging / 2
+    if (free - whole_trial) / runs < max(_FEWEST_UPDATES * update, ending + judging):
+        return None
+    has_rate_trials = _TRIALS * whole_trial <= _LARGEST_TRIALS_SHARE * free
+    return Plan(batch_size, judged, updating + judging / 2, has_rate_trials, ending, closing)

@@ -1,0 +1,69 @@
+"""The data of a `dorb tune`: a table that it prepares, a prepared folder, or a stock `data-bin`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dorb_fairseq.errors import DorbError
+from dorb_fairseq.evaluation.references import read_split
+from dorb_fairseq.example import Example
+from dorb_fairseq.prepared.manifest import MANIFEST_FILE, read_manifest
+from dorb_fairseq.tasks.data_bin import DataBin
+from dorb_fairseq.tuning.job import Job
+from dorb_fairseq.tuning.settings import Flags, from_values, to_words
+from dorb_fairseq.tuning.start import Start
+from dorb_fairseq.tuning.workshop import Workshop
+
+
+@dataclass(frozen=True)
+class Data:
+    folder: Path
+    flags: Flags  # of the task that reads it
+    lang: str
+    has_references: bool
+    valid_inputs: int
+    test: Sequence[Example]
+
+
+def open_data(job: Job, start: Start, workshop: Workshop) -> Data:
+    folder = job.data or _prepare(job, start, workshop)
+    if not folder.is_dir():
+        raise DorbError(f"there is no folder {folder}")
+    lang = from_values({"reward_lang": job.data and job.lang})
+    if (folder / MANIFEST_FILE).exists() or not start.is_checkpoint:
+        manifest = read_manifest(folder)
+        if "test" not in manifest.splits:
+            raise DorbError(f"the verdict needs a test split, and {folder} has none")
+        is_same_task = start.task_flags.get("task") == [manifest.task]
+        return Data(
+            folder,
+            (start.task_flags if is_same_task and job.data else {"task": [manifest.task]}) | lang,
+            job.lang or manifest.target_lang,
+            manifest.splits["train"].references > 0,
+            manifest.splits["valid"].inputs,
+            read_split(folder, "test"),
+        )
+    flags = start.task_flags | {x: y for x, y in job.training.items() if x.endswith("_lang")}
+    sides = [*flags.get("source_lang", []), *flags.get("target_lang", [])]
+    pair = "-".join(sides) if len(sides) == 2 else None
+    valid, test = (DataBin(folder, split, job.lang, pair) for split in ("valid", "test"))
+    workshop.say(f"Note that {test.caveat}.")
+    return Data(folder, flags | lang, test.lang, True, len(valid.examples), test.examples)
+
+
+def _prepare(job: Job, start: Start, workshop: Workshop) -> Path:
+    if not start.vocabulary:
+        raise DorbError(
+            f"nothing tells how to split a table's text for {start.name}: "
+            "give the data in its vocabulary as --data"
+        )
+    flags = start.vocabulary | job.prepare | from_values({"lang": job.lang})
+    if "valid" in flags and "test" not in flags:
+        flags.setdefault("test_share", ["auto"])
+    if not {"valid", "test"} <= flags.keys():
+        flags["seed"] = [str(job.seed)]
+    folder = workshop.out / "data"
+    workshop.run("data", ["dorb", "prepare", "table", *to_words(flags), "--out", str(folder)])
+    for line in workshop.log("data").splitlines()[:-1]:  # its counts, and what it cut or left out
+        workshop.say(line)
+    return folder

@@ -1,0 +1,166 @@
+"""Whole runs on toy models. `--max-update` ends each training, so that no clock decides."""
+
+import json
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+import sacrebleu
+import torch
+import transformers
+
+import dorb_fairseq
+from dorb_fairseq import DorbError
+from dorb_fairseq.cli import main
+from dorb_fairseq.tuning.settings import from_values, to_words
+from tests import toy
+
+pytestmark = pytest.mark.slow
+
+TEST = [source for source, _ in toy.copy_pairs(60, 3)]
+
+
+def tune(**flags):
+    return dorb_fairseq.tune(**{"out": "run", "minutes": 600, "max_update": 20} | flags)
+
+
+def changes():
+    return list(map(json.loads, Path("run/outputs.jsonl").read_text().splitlines()))
+
+
+def test_a_function_is_raised_and_the_model_handed_back_writes_what_was_judged(programs, stock):
+    wanted = "hen"
+
+    def mine(outputs, examples):  # as in a notebook, no other process could import it
+        return [float(wanted in text) for text in outputs]
+
+    settings = stock | {"rewards": mine, "keep": "chrf:floor=start-60", "lr": 1e-2, "control": True}
+    verdict = tune(**settings)
+    assert verdict == json.loads(Path("run/verdict.json").read_text())
+    assert (verdict["format_version"], verdict["improved"]) == (1, True)
+
+    before = dorb_fairseq.generate(TEST, model=stock["model"], beam=2, max_len_b=10)
+    after = dorb_fairseq.generate(TEST, model="run/model.pt")
+    assert [(x["before"], x["after"]) for x in changes()] == list(zip(before, after, strict=True))
+    goal, chrf = verdict["metrics"]["mine"], verdict["metrics"]["chrf"]
+    assert goal["tuned"] == pytest.approx(sum("hen" in text for text in after) / 60)
+    assert goal["interval"][0] > 0
+    assert goal["control"] < goal["tuned"]
+    for key, outputs in (("start", before), ("tuned", after)):
+        assert chrf[key] == pytest.approx(sacrebleu.corpus_chrf(outputs, [TEST]).score)
+    assert chrf["floor"]["value"] == pytest.approx(chrf["start"] - 60)
+    assert "last_optimizer_state" not in torch.load("run/model.pt")
+    assert programs.trainings["control"]["--mle-weight"] == "1"
+    assert programs.trainings["rewards"]["--lr"] == "0.01" != programs.trainings["control"]["--lr"]
+
+    count = programs.count
+    assert tune(**settings) == dorb_fairseq.tune("run/tune.yaml") == verdict
+    assert programs.count == count
+    with pytest.raises(DorbError, match="holds a run with another seed"):
+        tune(**settings, seed=2)
+
+
+def test_where_training_does_harm_the_start_comes_back_and_noise_shows_no_gain(programs, stock):
+    def noise(outputs, examples):
+        return [random.random() for _ in outputs]
+
+    def ruin(name, flags):
+        if name == "rewards" and not Path("killed").exists():
+            Path("killed").touch()
+            raise KeyboardInterrupt
+
+    programs.before_training = ruin
+    settings = stock | {"rewards": [noise], "keep": "chrf:floor=start+90", "lr": 0.3}
+    with pytest.raises(KeyboardInterrupt):
+        tune(**settings)
+    programs.trainings.clear()
+    verdict = tune(**settings)
+    assert list(programs.trainings) == ["rewards"]
+    assert (verdict["improved"], verdict["is_start_kept"]) == (False, True)
+    assert verdict["metrics"]["noise"]["interval"] == [0, 0]
+    toy.assert_same_weights("run/model.pt", stock["model"])
+
+
+def test_a_pretrained_model_learns_a_table_first_and_is_exported_as_judged(
+    programs, pretrained, table, capsys
+):
+    flags = f"--model {pretrained('t5').folder} --train {table} --prefix hen --test-share 0.3"
+    flags += " --rewards chrf --keep rouge_1:floor=start-1 --beam 2 --max-len-b 8 --cpu"
+    assert main(f"tune {flags} --out run --minutes 600 --max-update 30 --batch-size 8".split()) == 0
+    printed = capsys.readouterr()
+    assert "came of cross-entropy" in printed.out
+    assert f"left] rewards: fairseq-train {Path('run/data').resolve()} --task" in printed.err
+    assert [name for name in programs.trainings if name.startswith("trial-0")]
+
+    first = toy.verdict(Path("run/runs/cross_entropy"))
+    floor = float(programs.trainings["rewards"]["--keep"].removeprefix("rouge_1:floor="))
+    second = toy.verdict(Path("run/runs/rewards"))["candidates"][0]["scores"]["rouge_1"]
+    assert first["candidates"][0]["scores"]["rouge_1"] - 1 < floor == pytest.approx(second - 1)
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained("run/model")
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained("run/model")
+    # Unlike a real model's, its rows past the vocabulary take a share of the softmax.
+    spare = torch.arange(len(tokenizer), model.config.vocab_size)
+    model.lm_head.register_forward_hook(lambda _, __, scores: scores.index_fill(-1, spare, -1e9))
+    for change in changes()[:8]:
+        (tokens,) = model.generate(**tokenizer(f"hen {change['source']}", return_tensors="pt"))
+        assert tokenizer.decode(tokens, skip_special_tokens=True) == change["after"]
+    verdict = json.loads(Path("run/verdict.json").read_text())
+    card = Path("run/model/README.md").read_text()
+    assert "Base model: t5\n" in card
+    assert f"{verdict['metrics']['chrf']['tuned']:.2f}" in card
+
+    odd = [x for x in changes() if x["columns"]["kind"] == "<i>1"]
+    chrf = sacrebleu.corpus_chrf([x["after"] for x in odd], [[x["source"] for x in odd]]).score
+    assert verdict["groups"]["kind"][1]["scores"]["chrf"][1] == pytest.approx(chrf)
+    page = Path("run/report.html").read_text()
+    assert ("Largest wins" in page, "&lt;i&gt;1" in page, "<i>1" in page) == (True, True, False)
+    assert main(["report", "run", "--out", "again.html"]) == 0
+    assert Path("again.html").read_text() == page
+
+
+def test_short_of_memory_it_takes_smaller_batches_and_then_adapters(programs, pretrained, table):
+    def fail(name, flags):
+        if "--lora-rank" not in flags or int(flags["--batch-size"]) > 2:
+            raise RuntimeError("DefaultCPUAllocator: can't allocate memory")
+        if name != "probe-2-lora":
+            raise KeyboardInterrupt(flags)
+
+    programs.before_training = fail
+    with pytest.raises(KeyboardInterrupt) as stopped:
+        tune(model=pretrained("t5").folder, train=table, rewards="chrf", max_len_b=4, cpu=True)
+    (flags,) = stopped.value.args
+    assert [flags[x] for x in ("--batch-size", "--update-freq", "--lora-rank")] == ["2", "4", "16"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"rewards": "blue"}, "did you mean bleu"),
+        ({"keep": "chrf:floor=high"}, "must be start, start-1.5 or a number"),
+        ({"save_dir": "x"}, "sets --save-dir itself"),
+        ({"prefix": "x"}, "--prefix is for a table"),
+        ({"data": None, "train": "pairs.csv"}, "give the data in its vocabulary"),
+        ({"data": "absent"}, "there is no folder"),
+        ({"minutes": "soon"}, "is not a number"),
+        ({"out": "."}, "did not make it"),
+    ],
+)
+def test_bad_flags_are_named_before_any_training(programs, stock, flags, message):
+    Path("mine.txt").touch()
+    with pytest.raises(DorbError, match=message):
+        tune(**stock | {"rewards": "bleu"} | flags)
+    assert not programs.count
+
+
+def test_data_without_a_test_split_is_refused(programs, stock, copy_data):
+    with pytest.raises(DorbError, match="has no split 'test'"):
+        tune(**stock | {"rewards": "bleu", "data": shutil.copytree(copy_data, "data")})
+
+
+def test_the_real_programs_say_at_the_start_that_the_time_is_too_short(stock, in_tmp_path):
+    words = to_words(from_values(stock | {"rewards": "bleu", "out": "run", "minutes": 0.02}))
+    code, output = toy.run_program("dorb", "tune", *words)
+    assert (code, "is too short" in output) == (1, True), output
+    assert [path.name for path in Path("run/runs").iterdir()] == ["probe-8"]
