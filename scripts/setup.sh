@@ -18,8 +18,10 @@ if [[ ! -x .venv/bin/pip ]]; then
 fi
 
 echo "Installing into .venv; the first time takes several minutes and needs a C++ compiler." >&2
-install() { .venv/bin/python -m pip install --quiet "$@"; }
+install() { .venv/bin/python -m pip install --quiet --no-compile "$@"; }
 install "pip<24.1" wheel # later pips reject the metadata of omegaconf 2.0, which fairseq needs
 install "${TORCH:-torch==2.13.0}"
 install --editable ".[dev]"
+# pip would compile on one core. Some packages ship a file that is not Python 3, which does no harm.
+.venv/bin/python -W ignore -m compileall -qq -j 0 .venv/lib dorb_fairseq || true
 echo "$wanted" >"$stamp"
