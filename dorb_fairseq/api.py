@@ -3,6 +3,7 @@
 A flag's dashes are underscores, a switch is True, and several values are a list.
 """
 
+import sys
 import tempfile
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
@@ -80,27 +81,38 @@ def _parsed(command: list[str], flags: dict[str, Any]) -> Iterator[Namespace]:
 
 def _with_specs(flags: dict[str, Any], folder: Path, files: dict[Path, bytes]) -> dict[str, Any]:
     """With each function as the spec of a file in the `folder`, which is added to `files`."""
+    names: dict[int, str] = {}  # by the function's id
+
+    def is_pair(value: Any) -> bool:
+        is_two = isinstance(value, tuple) and len(value) == 2
+        return is_two and callable(value[0]) and not callable(value[1])
 
     def spec(reward: Any) -> Any:
-        if isinstance(reward, tuple) and len(reward) == 2 and callable(reward[0]):
+        if is_pair(reward):
             return f"{spec(reward[0])}:floor={reward[1]}"
-        return _as_file(reward, folder, files) if callable(reward) else reward
+        if not callable(reward):
+            return reward
+        name = getattr(reward, "__name__", type(reward).__name__).replace("<lambda>", "reward")
+        name = names.setdefault(
+            id(reward), f"{name}_{len(names) + 1}" if name in names.values() else name
+        )
+        return _as_file(reward, name, folder, files)
 
-    def specs(value: Any) -> Any:
-        is_one = not isinstance(value, list | tuple) or spec(value) is not value
+    def specs(flag: str, value: Any) -> Any:
+        is_one = not isinstance(value, list | tuple) or (flag == "keep" and is_pair(value))
         return spec(value) if is_one else list(map(spec, value))
 
-    return {name: specs(x) if name in _REWARD_FLAGS else x for name, x in flags.items()}
+    return {name: specs(name, x) if name in _REWARD_FLAGS else x for name, x in flags.items()}
 
 
-def _as_file(function: Callable[..., Any], folder: Path, files: dict[Path, bytes]) -> str:
-    """The function goes by value, since the training process cannot import a notebook."""
+def _as_file(
+    function: Callable[..., Any], name: str, folder: Path, files: dict[Path, bytes]
+) -> str:
+    """The training process cannot import a notebook. The file's name changes with the function."""
     import hashlib
 
     import cloudpickle
 
-    name = getattr(function, "__name__", type(function).__name__).strip("<>")
-    name = "reward" if name == "lambda" else name
     try:
         pickled = cloudpickle.dumps(function)
     except Exception as error:  # each object that it holds may refuse in its own way
@@ -108,7 +120,11 @@ def _as_file(function: Callable[..., Any], folder: Path, files: dict[Path, bytes
             f"the reward {name} cannot be sent to the training process ({error}): "
             "save it in a file, and name it as FILE.py:function"
         ) from error
-    path = folder / f"{name}_{hashlib.sha256(pickled).hexdigest()[:8]}.py"
+    # One that can be imported is pickled by its name alone.
+    module = sys.modules.get(getattr(function, "__module__", "__main__"))
+    source = getattr(module, "__file__", None) if module is not sys.modules["__main__"] else None
+    digest = hashlib.sha256(pickled + (Path(source).read_bytes() if source else b""))
+    path = folder / f"{name}_{digest.hexdigest()[:8]}.py"
     files[path.with_suffix(".pickle")] = pickled
     files[path] = (
         "import pathlib, pickle\n\n"

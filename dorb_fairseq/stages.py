@@ -13,6 +13,7 @@ import hashlib
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -45,9 +46,9 @@ class Result(NamedTuple):
 class StageError(DorbError):
     """A stage's command failed. `log` holds its standard error."""
 
-    def __init__(self, name: str, log: Path) -> None:
+    def __init__(self, name: str, log: Path, status: int) -> None:
         super().__init__(f"{name} failed: see {log}")
-        self.log = log
+        self.log, self.was_killed = log, status == -signal.SIGKILL
 
 
 class Stages:
@@ -104,7 +105,7 @@ class Stages:
                 files = [stack.enter_context((self._folder / log).open("wb")) for log in logs]
                 status, used = run_program(command, self._cwd, self._env, files[0], files[-1], lock)
             if status:
-                raise StageError(name, self._folder / logs[-1])
+                raise StageError(name, self._folder / logs[-1], status)
             times = {"seconds": round(time.monotonic() - start, 1), "cpu_seconds": round(used, 1)}
             if not always:  # a record with a time is what marks a stage as done
                 self._write(name, self._record(name) | times)

@@ -83,11 +83,9 @@ def outputs_of(args: argparse.Namespace, given: list[Example] | None = None) -> 
     from dorb_fairseq.generation import inputs
     from dorb_fairseq.generation.model import load
     from dorb_fairseq.generation.outputs import decode
-    from dorb_fairseq.tasks.codec import build_codec
 
     model = load(args.model, args.data, args.prefix, args.lang or "en")
-    bpe, tokenizer = (model.cfg.bpe, model.cfg.tokenizer) if model.cfg else (None, None)
-    codec = build_codec(model.task, bpe, tokenizer, args.lang)
+    codec = model.codec(args.lang)
     choice = _choice(args, codec.lang)
     filled = [example for example in given if example.source.strip()]
     if args.split:

@@ -1,7 +1,6 @@
 """`dorb score` for one file of outputs, and `dorb compare` for systems against a baseline."""
 
 import argparse
-import logging
 import re
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
@@ -27,8 +26,6 @@ from dorb_fairseq.files import UTF8
 if TYPE_CHECKING:
     from dorb_fairseq.evaluation.metrics import Measurement
     from dorb_fairseq.evaluation.text_files import Side
-
-logger = logging.getLogger(__name__)
 
 # WebNLG is missing, as each of its releases has other rules.
 _PROTOCOL_OF_TASK = {"captioning": "coco", "question_generation": "squad", "summarization": "cnndm"}
@@ -128,10 +125,9 @@ def measure_files(paths: Sequence[Path], args: argparse.Namespace) -> dict[str, 
         raise DorbError("give the references as --ref, or as --data and --split")
     protocol, join = args.protocol, None
     if args.data and any(args.data.glob("dict.*txt")) and not (args.data / MANIFEST_FILE).exists():
-        from dorb_fairseq.tasks.data_bin import DataBin
+        from dorb_fairseq.cli.data_bin import DataBin
 
         data = DataBin(args.data, args.split, args.lang, args.lang_pair)
-        logger.warning("%s: for a score to publish, give the raw references as --ref", data.caveat)
         examples, lang, join = data.examples, data.lang, data.join
     elif args.lang_pair:
         raise DorbError("--lang-pair is for a --data that `fairseq-preprocess` wrote")

@@ -10,15 +10,23 @@ from fairseq import checkpoint_utils, tasks
 
 from dorb_fairseq import register
 from dorb_fairseq.decoding.beam import Beam
+from dorb_fairseq.decoding.codec import TextCodec
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.launch.save_dir import read_checkpoint
 from dorb_fairseq.models.config import Seq2SeqConfig
 from dorb_fairseq.models.hf.blueprint import INPUTS, Blueprint
 from dorb_fairseq.models.hf.export import beam_in
 from dorb_fairseq.models.hf.seq2seq import Seq2Seq
-from dorb_fairseq.prepared.manifest import Manifest, SplitCounts, read_manifest, write_manifest
+from dorb_fairseq.prepared.manifest import (
+    MANIFEST_FILE,
+    Manifest,
+    SplitCounts,
+    read_manifest,
+    write_manifest,
+)
 from dorb_fairseq.prepared.tokenizer import TokenizerVocabulary
 from dorb_fairseq.pretrained import HUB_NAME, load_config
+from dorb_fairseq.tasks.codec import build_codec
 
 _LONGEST_SOURCE = 1024  # tokens, as in `dorb prepare`
 
@@ -29,6 +37,10 @@ class Model:
     task: Any
     beam: Beam  # as it was judged, or saved
     cfg: Any = None  # a checkpoint's
+
+    def codec(self, lang: str | None) -> TextCodec:
+        bpe, tokenizer = (self.cfg.bpe, self.cfg.tokenizer) if self.cfg else (None, None)
+        return build_codec(self.task, bpe, tokenizer, lang)
 
 
 def is_checkpoint(name: str) -> bool:
@@ -73,6 +85,8 @@ def _load_checkpoint(path: Path, data: Path | None, lang: str) -> Model:
     stored = getattr(cfg.model, "hf_blueprint", None)
     if data:
         cfg.task.data = str(data)
+        if (data / MANIFEST_FILE).exists() and read_manifest(data).task != cfg.task._name:
+            task = _prepared_task(data)  # the checkpoint's record of its vocabulary must still fit
     elif not Path(trained_on := str(getattr(cfg.task, "data", "")).partition(":")[0]).is_dir():
         if not stored or cfg.task._name != "text_to_text":
             raise DorbError(

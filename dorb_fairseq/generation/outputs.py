@@ -14,8 +14,10 @@ from dorb_fairseq.decoding.beam import Beam
 from dorb_fairseq.decoding.codec import Batch, TextCodec
 from dorb_fairseq.decoding.policy import Sampler
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.example import Example
+from dorb_fairseq.evaluation.text_files import REFERENCE_NAMES
+from dorb_fairseq.example import ALL_ROWS, Example
 from dorb_fairseq.generation.choosing import Choice
+from dorb_fairseq.text.normalise import name_key
 from dorb_fairseq.training.config import TrainingConfig
 from dorb_fairseq.training.validation import BATCH_TOKENS
 
@@ -61,7 +63,9 @@ def decode(
 
 def _for_rewards(read: Example, given: Example | None) -> Example:
     """Without its references, which would give the answer away."""
-    return Example(read.source, [], {**read.extras, **(given.extras if given else {})})
+    cells = {**read.extras, **(given.extras if given else {})}
+    hidden = (ALL_ROWS, *REFERENCE_NAMES)
+    return Example(read.source, [], {x: y for x, y in cells.items() if name_key(x) not in hidden})
 
 
 def _batches(network: Any, dataset: Any, tokens_an_input: int) -> Iterator[tuple[list[int], Batch]]:

@@ -32,7 +32,7 @@ def write_tuning_report(folder: Path, page: Path) -> None:
     changed = [
         x for x in outcome.read_changes(folder / outcome.OUTPUTS_FILE) if x.before != x.after
     ]
-    runs = load_runs(runs_in(folder))
+    runs = load_runs(folders) if (folders := runs_in(folder)) else []  # they may have been deleted
     metrics = metric_styles(runs)
     tuning = {
         "name": folder.resolve().name,

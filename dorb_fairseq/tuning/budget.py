@@ -31,8 +31,9 @@ class Work:
     valid_inputs: int
     test_inputs: int
     test_decodings: int
-    last_judgings: int  # of models at the end of a training
+    has_floors: bool
     has_control: bool
+    judged: int | None = None  # if the user has chosen
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ class Plan:
     trial: float  # the seconds of one, up to its last update
     has_rate_trials: bool
     ending: float  # the seconds of a training that come before and after its own clock
-    closing: float  # those after the last training
+    decoding: float  # those for one model's test outputs and their scores
+    closing: float  # those for the export and the report
 
 
 def make_plan(
@@ -65,21 +67,25 @@ def _plan(
     seconds: float, spent: float, costs: Costs, work: Work, batch_sizes: tuple[int, int]
 ) -> Plan | None:
     affordable = int(_JUDGING_SHARE * seconds / costs.judging)
-    judged = min(max(affordable, _JUDGED[0]), _JUDGED[1], work.valid_inputs)
+    judged = min(work.judged or min(max(affordable, _JUDGED[0]), _JUDGED[1]), work.valid_inputs)
+    # The last weights and their average, and under a floor perhaps points on the way back.
+    last_judgings = 3 if work.has_floors else 2
     judging = judged * costs.judging
-    ending = costs.launch + work.last_judgings * judging + costs.saving
+    ending = costs.launch + last_judgings * judging + costs.saving
     decoding = costs.launch + work.test_inputs * costs.judging
-    closing = (work.test_decodings - 1) * decoding + costs.launch + _REPORT_SECONDS
+    closing = costs.launch + _REPORT_SECONDS
     runs = 1 + work.has_control
-    free = seconds - spent - decoding - closing - runs * (judging + ending)
+    free = seconds - spent - work.test_decodings * decoding - closing - runs * (judging + ending)
 
     batch_size, largest = batch_sizes
     while batch_size < largest and 2 * batch_size * costs.training * _WANTED_UPDATES <= free / runs:
         batch_size *= 2
     update = batch_size * costs.training
     updating = max(_TRIAL_SHARE * free, _FEWEST_IN_A_TRIAL * update)
-    whole_trial = updating + costs.launch + (1 + work.last_judgings) * judging / 2
-    if (free - whole_trial) / runs < max(_FEWEST_UPDATES * update, ending + judging):
+    whole_trial = updating + costs.launch + (1 + last_judgings) * judging / 2
+    if (free - whole_trial) / runs < max(_FEWEST_UPDATES * update, 2 * (ending + judging)):
         return None
     has_rate_trials = _TRIALS * whole_trial <= _LARGEST_TRIALS_SHARE * free
-    return Plan(batch_size, judged, updating + judging / 2, has_rate_trials, ending, closing)
+    return Plan(
+        batch_size, judged, updating + judging / 2, has_rate_trials, ending, decoding, closing
+    )

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from dorb_fairseq.corpora.table_files import saved_splits
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.evaluation.references import read_split
 from dorb_fairseq.example import Example
+from dorb_fairseq.generation.inputs import of_split
+from dorb_fairseq.generation.model import load
 from dorb_fairseq.prepared.manifest import MANIFEST_FILE, read_manifest
-from dorb_fairseq.tasks.data_bin import DataBin
 from dorb_fairseq.tuning.job import Job
 from dorb_fairseq.tuning.settings import Flags, from_values, to_words
 from dorb_fairseq.tuning.start import Start
@@ -43,12 +45,12 @@ def open_data(job: Job, start: Start, workshop: Workshop) -> Data:
             manifest.splits["valid"].inputs,
             read_split(folder, "test"),
         )
-    flags = start.task_flags | {x: y for x, y in job.training.items() if x.endswith("_lang")}
-    sides = [*flags.get("source_lang", []), *flags.get("target_lang", [])]
-    pair = "-".join(sides) if len(sides) == 2 else None
-    valid, test = (DataBin(folder, split, job.lang, pair) for split in ("valid", "test"))
-    workshop.say(f"Note that {test.caveat}.")
-    return Data(folder, flags | lang, test.lang, True, len(valid.examples), test.examples)
+    # As training reads them, so that outputs and references are joined from pieces in one way.
+    model = load(start.name, folder)
+    codec, (valid, test) = model.codec(job.lang), (of_split(model, x) for x in ("valid", "test"))
+    examples = [codec.examples(test.collater([test[row]]))[0] for row in range(len(test))]
+    workshop.say("The references are decoded from the data-bin, so they keep its preprocessing.")
+    return Data(folder, start.task_flags | lang, codec.lang, True, len(valid), examples)
 
 
 def _prepare(job: Job, start: Start, workshop: Workshop) -> Path:
@@ -58,9 +60,10 @@ def _prepare(job: Job, start: Start, workshop: Workshop) -> Path:
             "give the data in its vocabulary as --data"
         )
     flags = start.vocabulary | job.prepare | from_values({"lang": job.lang})
-    if "valid" in flags and "test" not in flags:
+    given = {*flags, *(split for path in flags["train"] for split in saved_splits(Path(path)))}
+    if "valid" in given and "test" not in given:
         flags.setdefault("test_share", ["auto"])
-    if not {"valid", "test"} <= flags.keys():
+    if not {"valid", "test"} <= given or flags.keys() & {"valid_share", "test_share"}:
         flags["seed"] = [str(job.seed)]
     folder = workshop.out / "data"
     workshop.run("data", ["dorb", "prepare", "table", *to_words(flags), "--out", str(folder)])

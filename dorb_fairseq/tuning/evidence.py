@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from dorb_fairseq.evaluation.formatting import round_p_value
 from dorb_fairseq.evaluation.metrics import Measurement, Metrics
@@ -12,6 +13,18 @@ from dorb_fairseq.rewards.spec import parse_spec, split_list, take_option
 from dorb_fairseq.training.floors import Floor, read_floors
 
 _RESAMPLES, _SEED = 1000, 1  # as `dorb compare`'s
+
+
+class Kept(NamedTuple):
+    """A floor without its reward, which may hold a large model."""
+
+    spec: str
+    amount: float
+    is_from_start: bool
+
+    @property
+    def floor(self) -> str:
+        return f"start{self.amount:+}" if self.is_from_start else str(self.amount)
 
 
 class Aims:
@@ -26,7 +39,10 @@ class Aims:
         self.signs = {x: -1 if metrics.reward(x).is_lower_better else 1 for x in map(_name, goals)}
         floors = read_floors(keep, lambda spec: metrics.reward(_name(spec)))
         self.floors = {floor.reward.name: floor for floor in floors}
-        self.kept_specs = dict(zip(self.floors, kept, strict=True))
+        self.kept = {
+            name: Kept(spec, x.amount, x.is_from_start)
+            for spec, (name, x) in zip(kept, self.floors.items(), strict=True)
+        }
         self._names = list(dict.fromkeys([*self.signs, *self.floors]))
 
     def check(self, examples: Sequence[Example]) -> None:

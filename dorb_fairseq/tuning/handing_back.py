@@ -32,7 +32,7 @@ def without_training_state(checkpoint: Path) -> bytes:
     """The optimizer's state and the weights' average make up most of a run's own file."""
     state = torch.load(checkpoint, map_location="cpu")
     state.pop("last_optimizer_state", None)
-    for key in ("dorb", "origin"):
+    for key in ("dorb", "origin", "unaveraged"):
         state["extra_state"].pop(key, None)
     torch.save(state, content := io.BytesIO())
     return content.getvalue()

@@ -14,6 +14,8 @@ _OURS = (
     *("save_dir", "finetune_from_model", "restore_file", "continue_once", "checkpoint_suffix"),
     *("no_save", "disable_validation", "stop_time_hours", "best_checkpoint_metric"),
     *("arch", "hf_model", "user_dir", "valid_subset", "max_len_a", "unkpen"),
+    *("task", "source_lang", "target_lang", "bpe", "tokenizer", "sentencepiece_model"),
+    *("hf_tokenizer", "vocabulary", "vocab_size"),
 )
 
 
@@ -35,6 +37,8 @@ class Job:
 
     def __post_init__(self) -> None:
         for name in self.training.keys() & _OURS:
-            raise DorbError(f"`dorb tune` sets {flag_name(name)} itself: leave it out")
+            raise DorbError(
+                f"`dorb tune` sets {flag_name(name)} itself, or reads it from the model"
+            )
         for name in self.prepare if self.data else ():
             raise DorbError(f"{flag_name(name)} is for a table, and --data is prepared already")

@@ -70,7 +70,7 @@ def read_yaml(path: Path) -> Flags:
         raise DorbError(f"{path} is not YAML: {' '.join(str(error).split())}") from error
     if not isinstance(settings, dict):
         raise DorbError(f"{path} must have a flag on each line, as in `rewards: bleu`")
-    words = {"true": True, "false": False, "null": None, "~": None, "": None}
+    words = {"true": True, "false": False, "null": None, "~": None}
     return from_values({key: words.get(str(x).lower(), x) for key, x in settings.items()})
 
 

@@ -1,5 +1,6 @@
 """The calls of `fairseq-train`, from the first probe to the last run."""
 
+import re
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
@@ -38,7 +39,8 @@ _LORA_RANK = 16
 _PROBE_UPDATES, _PROBE_INPUTS, _PROBE_HOURS = 6, 48, 0.1
 _ROUND_INPUTS_A_BATCH = 6  # so that a round's validation takes about a tenth of its training
 _SAVING_SECONDS_A_WEIGHT = 1e-7
-_OUT_OF_MEMORY = ("out of memory", "can't allocate memory")
+_OUT_OF_MEMORY = re.compile(r"Error: .*(out of|can't allocate) memory|lack of memory")
+_SKIPPED_BATCH = "| fairseq.trainer | OOM: "
 _DIVERGED = "the gradients are not finite"
 
 
@@ -112,34 +114,44 @@ class Training:
         return from_values(own) | {x: y for x, y in self._job.training.items() if x not in _OF_RL}
 
     def run(self, name: str, seconds: float, flags: Flags) -> Verdict:
-        """`seconds` run from the start's judging to the last update."""
-        limit = from_values({"stop_time_hours": f"{seconds / 3600:.3g}"})
-        self._train(name, flags | limit)
+        """`seconds` run from the start's judging to the last update.
+
+        A training that diverges has ended, with the best model that it had by then.
+        """
+        if not self._has_diverged(name):
+            try:
+                self._train(name, flags | from_values({"stop_time_hours": f"{seconds / 3600:.3g}"}))
+            except DorbError as error:
+                if _DIVERGED not in str(error):
+                    raise
+                self._workshop.decide(f"{name} diverged", bool, lambda: True)
         verdict = read_progress(self.folder(name) / PROGRESS_FILE).verdict
         assert verdict is not None
-        self._workshop.say(verdict.lines()[0].partition(". ")[0].removesuffix(".") + ".")
+        finding = verdict.headline.partition(". ")[0]
+        self._workshop.say(f"{'Training diverged. ' if self._has_diverged(name) else ''}{finding}.")
         return verdict
 
     def trial(self, name: str, seconds: float, flags: Flags) -> Verdict | None:
         """It saves no model. None if it diverged."""
-        half = -(-int(self._sizes["best_valid_size"][0]) // 2)
+        name, half = f"trial-{name}", -(-int(self._sizes["best_valid_size"][0]) // 2)
         quiet = {"no_save": True, "best_valid_size": half, "validate_after_updates": _NEVER}
-        try:
-            return self.run(f"trial-{name}", seconds, from_values(quiet) | flags)
-        except DorbError as error:
-            if _DIVERGED not in str(error):
-                raise
-            return None
+        verdict = self.run(name, seconds, flags | from_values(quiet))
+        return None if self._has_diverged(name) else verdict
+
+    def _has_diverged(self, name: str) -> bool:
+        return self._workshop.decided(f"{name} diverged", False)
 
     def _probe(self, name: str, batch_size: int) -> Costs | None:
         brief = {"max_update": _PROBE_UPDATES, "stop_time_hours": _PROBE_HOURS, "no_save": True}
+        brief["best_valid_size"] = _PROBE_INPUTS
         flags = self.on_rewards(self._start.rate) | from_values(brief)
         try:
             seconds = self._train(name, flags)
-        except DorbError:
-            if not self._ran_out_of_memory(name):
+        except DorbError as error:
+            if not _OUT_OF_MEMORY.search(str(error)):
                 raise
-        if self._ran_out_of_memory(name):  # fairseq may have skipped the batch, and gone on
+            return None
+        if _SKIPPED_BATCH in self._workshop.log(name):
             return None
         progress = read_progress(self.folder(name) / PROGRESS_FILE)
         assert progress.verdict is not None
@@ -148,14 +160,6 @@ class Training:
         launch, judging = seconds - sum(spent.values()), spent.pop("selection") / judged
         training = sum(spent.values()) / (progress.update * batch_size)
         return Costs(launch, training, judging, self._start.weights * _SAVING_SECONDS_A_WEIGHT)
-
-    def _ran_out_of_memory(self, name: str) -> bool:
-        log = self._workshop.log(name)
-        return any(
-            sign in line and "rollouts" not in line
-            for line in log.splitlines()
-            for sign in _OUT_OF_MEMORY
-        )
 
     def _train(self, name: str, flags: Flags) -> float:
         flags = self._flags | self._sizes | flags | from_values({"save_dir": self.folder(name)})

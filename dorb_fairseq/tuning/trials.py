@@ -37,12 +37,10 @@ def find_rate(guess: float, signs: Signs, try_rate: Callable[[float], Verdict | 
 
 
 def has_clear_gain(verdict: Verdict | None, signs: Signs) -> bool:
-    """Whether the kept model beats the start in some goal by more than chance."""
-    if verdict is None or verdict.is_start_kept:
+    """Whether some goal rose by more than chance. A short trial need not reach the floors."""
+    if verdict is None:
         return False
-    return any(
-        min(sign * end for end in verdict.intervals[name]) > 0 for name, sign in signs.items()
-    )
+    return any(min(sign * x for x in verdict.intervals[name]) > 0 for name, sign in signs.items())
 
 
 def _leads(one: Verdict, other: Verdict, signs: Signs) -> bool:
@@ -52,11 +50,12 @@ def _leads(one: Verdict, other: Verdict, signs: Signs) -> bool:
 
 
 def _gain(verdict: Verdict, unit: Verdict, signs: Signs) -> float:
-    """The goals' mean change in the models that keep the floors, in `unit`'s standard errors."""
+    """The goals' mean change in `unit`'s standard errors, but for models that break a floor."""
     start, *later = verdict.candidates
-    floors = verdict.floors.items()
-    unreached = any(level.room(start.scores[name]) < 0 for name, level in floors)
-    later = [x for x in later if unreached or all(y.room(x.scores[n]) >= 0 for n, y in floors)]
+    for name, level in verdict.floors.items():
+        low, high = verdict.intervals[name]
+        if level.room(start.scores[name]) >= 0:  # or no trial could be asked to keep it
+            later = [x for x in later if level.room(x.scores[name]) >= -(high - low) / 2]
     if not later:
         return -math.inf
     gains = []

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from dorb_fairseq import outcome
+from dorb_fairseq.errors import DorbError
 from dorb_fairseq.evaluation.changes import group_scores, list_changes
 from dorb_fairseq.files import read_lines
 from dorb_fairseq.outcome import Outcome
@@ -28,7 +29,7 @@ from dorb_fairseq.verdict import Verdict
 _CROSS_ENTROPY_SHARE = 0.5  # of the time for training, if it runs
 _CROSS_ENTROPY_RATE, _LORA_RATE = 3, 5  # times the first guess
 _LARGEST_BATCH = 64
-_BISECTIONS = 3  # models that are judged on the way back to the start
+_USUAL_RATE_TRIALS = 2
 _SHORTEST = 1.0  # seconds of a training, should the others have run late
 
 
@@ -45,12 +46,14 @@ class _Tuner:
         self._job, self._start = job, read_start(job.model)
         self.workshop = Workshop(job.out, job.given, 60 * job.minutes, began)
         self._data = data = open_data(job, self._start, self.workshop)
+        if job.has_control and not data.has_references:
+            raise DorbError("--control trains on references, and the data has none: leave it out")
+        self._decoded: list[float] = []  # the seconds of each model's test outputs so far
         self._beam = replace(self._start.beam, **job.decoding)
         self._training = Training(job, self._start, data, self._beam, self.workshop)
         aims = self._load_aims()
         aims.check(data.test)
-        self._signs, self._kept_specs = aims.signs, aims.kept_specs
-        self._is_from_start = {name: floor.is_from_start for name, floor in aims.floors.items()}
+        self._signs, self._kept = aims.signs, aims.kept
         del aims  # a learned reward would hold memory that training needs
         gc.collect()
         torch.cuda.empty_cache()
@@ -62,17 +65,19 @@ class _Tuner:
         guess = self._start.rate * (_LORA_RATE if self._training.has_lora else 1)
 
         taught = self._learn_references(plan, _CROSS_ENTROPY_RATE * guess)
-        origin = self._go_on_from(taught) if taught else {}
+        origin: Flags = {}
         if taught:
+            origin = from_values({"finetune_from_model": self._best("cross_entropy")})
             outputs["cross_entropy"] = self._decode("cross_entropy", self._best("cross_entropy"))
-        flags = self._training.on_rewards(self._find_rate(plan, guess, origin))
-        trained = self._training.run("rewards", self._time_for("rewards", plan), flags | origin)
+        flags = self._training.on_rewards(self._find_rate(plan, guess, origin)) | origin
+        flags |= self._floors_after(taught) if taught else {}
+        taught_for = self.workshop.decided("cross_entropy", 0.0) if taught else 0
+        reserved = taught_for if self._job.has_control else 0  # which gets that time too
+        seconds = self.workshop.decide("rewards", float, lambda: self._rest(plan, reserved))
+        trained = self._training.run("rewards", seconds, flags)
         if self._job.has_control:
             flags = self._training.on_references(_CROSS_ENTROPY_RATE * guess)
-            seconds = sum(
-                self._time_for(x, plan) for x in ["cross_entropy"] * bool(taught) + ["rewards"]
-            )
-            self._training.run("control", seconds, flags)
+            self._training.run("control", taught_for + seconds, flags)
             outputs["control"] = self._decode("control", self._best("control"))
 
         if trained.is_start_kept:
@@ -89,12 +94,15 @@ class _Tuner:
     def _plan(self) -> tuple[Fit, Plan]:
         job, data, machine = self._job, self._data, self._training.machine
         fit = self._training.probe()
+        chosen = [int(x) or data.valid_inputs for x in job.training.get("best_valid_size", [])]
         work = Work(
             data.valid_inputs,
             len(data.test),
-            test_decodings=2 + job.has_control,
-            last_judgings=2 + _BISECTIONS * bool(job.keep) // 2,  # about every other run needs them
+            # The start's, the tuned model's, the control's, and perhaps one after cross-entropy.
+            test_decodings=2 + job.has_control + data.has_references,
+            has_floors=bool(job.keep),
             has_control=job.has_control,
+            judged=chosen[0] if chosen else None,
         )
         # On a CPU the gradient's pass is split to fit, so a batch that was not probed is safe.
         may_grow = not machine.gpus and fit.batch_size == machine.batches_to_probe[0]
@@ -108,22 +116,34 @@ class _Tuner:
             return None
         flags = self._training.on_references(rate)
         tried = self._training.trial("cross_entropy", plan.trial, flags)
-        if not trials.has_clear_gain(tried, self._signs):
-            self.workshop.say(
-                "Cross-entropy brings no clear gain, so the rewards get all the time."
-            )
+        if not (tried and trials.has_clear_gain(tried, self._signs)):
+            self.workshop.say("Cross-entropy brings no clear gain, so it is left out.")
             return None
-        verdict = self._training.run("cross_entropy", self._time_for("cross_entropy", plan), flags)
+
+        def share() -> float:
+            later = plan.ending + self._a_decoding(plan)
+            if plan.has_rate_trials:
+                later += _USUAL_RATE_TRIALS * (plan.trial + plan.ending / 2)
+            return _CROSS_ENTROPY_SHARE * self._rest(plan, later)
+
+        # A floor that the start misses is left to the rewards. Till then its score must not fall.
+        floors = []
+        for name, kept in self._kept.items():
+            is_met = tried.floors[name].room(tried.start.scores[name]) >= 0
+            floors.append(f"{kept.spec}:floor={kept.floor if is_met else 'start'}")
+        seconds = self.workshop.decide("cross_entropy", float, share)
+        flags |= from_values({"keep": floors})
+        verdict = self._training.run("cross_entropy", seconds, flags)
         return None if verdict.is_start_kept else verdict
 
-    def _go_on_from(self, taught: Verdict) -> Flags:
+    def _floors_after(self, taught: Verdict) -> Flags:
         """A floor such as start-1 rises with what cross-entropy gained, and never falls."""
         floors = []
-        for name, level in taught.floors.items():
-            gain = level.room(taught.compared.scores[name]) - level.room(taught.start.scores[name])
-            gain = max(gain, 0) * self._is_from_start[name] * (-1 if level.is_ceiling else 1)
-            floors.append(f"{self._kept_specs[name]}:floor={level.value + gain!r}")
-        return from_values({"finetune_from_model": self._best("cross_entropy"), "keep": floors})
+        for name, kept in self._kept.items():
+            scores = taught.start.scores[name], taught.compared.scores[name]
+            origin = max(scores, key=taught.floors[name].room) if kept.is_from_start else 0
+            floors.append(f"{kept.spec}:floor={origin + kept.amount!r}")
+        return from_values({"keep": floors})
 
     def _find_rate(self, plan: Plan, guess: float, origin: Flags) -> float:
         if "lr" in self._job.training or not plan.has_rate_trials:
@@ -137,33 +157,24 @@ class _Tuner:
         self.workshop.say(f"The trials chose a rate of {rate:g}.")
         return rate
 
-    def _time_for(self, name: str, plan: Plan) -> float:
-        """The seconds of a main run, from what is left when it is about to start."""
+    def _rest(self, plan: Plan, reserved: float) -> float:
+        """The seconds that are left for the rewards, and as many for a control."""
+        runs = 1 + self._job.has_control
+        left = self.workshop.seconds - self.workshop.spent - reserved
+        unscored = sum(max(plan.decoding - seconds, 0) for seconds in self._decoded)
+        left -= runs * (plan.ending + self._a_decoding(plan)) + unscored + plan.closing
+        return max(left / runs, _SHORTEST)
 
-        def share_out() -> float:
-            runs = 1 + self._job.has_control
-            left = self.workshop.seconds - self.workshop.spent - plan.closing - runs * plan.ending
-            if name == "cross_entropy":
-                trial_runs = 2 * plan.has_rate_trials * (plan.trial + plan.ending / 2)
-                left = _CROSS_ENTROPY_SHARE * (left - trial_runs - plan.ending)
-            elif self._job.has_control:  # which gets the time of cross-entropy too
-                left -= self.workshop.decided("cross_entropy", 0.0)
-            return max(left / runs, _SHORTEST)
-
-        return self.workshop.decide(name, float, share_out)
+    def _a_decoding(self, plan: Plan) -> float:
+        """Training may have made the outputs longer than the probe's."""
+        return max(plan.decoding, self._decoded[-1])
 
     def _decode(self, name: str, model: str | Path) -> list[str]:
-        inputs = {
-            "model": model,
-            "data": self._data.folder,
-            "split": "test",
-            "lang": self._job.lang,
-        }
-        flags = {**inputs, **self._decoding(), "cpu": "cpu" in self._job.training}
+        inputs = {"data": self._data.folder, "split": "test", "lang": self._job.lang}
+        flags = {"model": model, **inputs, **self._decoding(), "cpu": "cpu" in self._job.training}
         printed = f"outputs/{name}.txt"
-        self.workshop.run(
-            name + ".test", ["dorb", "generate", *to_words(from_values(flags))], printed
-        )
+        command = ["dorb", "generate", *to_words(from_values(flags))]
+        self._decoded.append(self.workshop.run(f"{name}.test", command, printed).seconds)
         return list(map(from_one_line, read_lines(self._job.out / printed)))
 
     def _judge(self, outputs: dict[str, list[str]], is_start_kept: bool) -> Outcome:

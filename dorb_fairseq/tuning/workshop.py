@@ -9,11 +9,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec import convert, to_builtins
 from tqdm import tqdm
 
+from dorb_fairseq.corpora.json_files import read_json
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import write_whole
 from dorb_fairseq.stages import Result, StageError, Stages
@@ -32,6 +33,8 @@ class Workshop:
         """`began` is by `time.monotonic`. Refuses a folder that holds anything but this run."""
         self.out, self.seconds, self._began = out, seconds, began
         require_own_folder(out, given)
+        self._decisions = _read_decisions(out)
+        self._save_decisions()  # first, since that file marks the folder as ours
         write_whole(out / SETTINGS_FILE, to_yaml(given).encode())
         for folder in ("logs", "outputs"):
             (out / folder).mkdir(exist_ok=True)
@@ -40,10 +43,6 @@ class Workshop:
         if (out / FUNCTIONS_FOLDER).exists():  # a caller's, which may use the modules beside it
             env["PYTHONPATH"] = os.pathsep.join(sys.path)
         self.stages = Stages(out, env=env)
-        path = out / _DECISIONS_FILE
-        self._decisions = json.loads(path.read_bytes()) if path.exists() else {}
-        if self._decisions.setdefault("format_version", FORMAT_VERSION) > FORMAT_VERSION:
-            raise DorbError(f"{out} is from a newer dorb_fairseq; upgrade to go on with it")
 
     @property
     def spent(self) -> float:
@@ -54,7 +53,7 @@ class Workshop:
         """What depends on the clock is decided once, or a later call would run other commands."""
         if name not in self._decisions:
             self._decisions[name] = to_builtins(make())
-            write_whole(self.out / _DECISIONS_FILE, json.dumps(self._decisions, indent=2).encode())
+            self._save_decisions()
         return convert(self._decisions[name], kind)
 
     def decided(self, name: str, default: _Decision) -> _Decision:
@@ -72,7 +71,8 @@ class Workshop:
         try:
             result = self.stages.run(name, command, logs=logs, resumes=resumes, on_start=announce)
         except StageError as error:
-            last = (self.log(name).strip().splitlines() or ["it was killed"])[-1]
+            last = self.log(name).strip().rpartition("\n")[2]
+            last = "it was killed, perhaps for lack of memory" if error.was_killed else last
             raise DorbError(f"{name} failed: {last} (see {error.log})") from error
         self._began -= result.seconds * result.was_skipped
         return result
@@ -102,17 +102,21 @@ class Workshop:
                 done.set()
                 thread.join()
 
+    def _save_decisions(self) -> None:
+        write_whole(self.out / _DECISIONS_FILE, json.dumps(self._decisions, indent=2).encode())
+
 
 def require_own_folder(out: Path, given: Flags) -> None:
-    """Until a run has made its plan, its flags may change, as after an error in one of them."""
-    if not (out / SETTINGS_FILE).is_file():
-        if out.exists() and not (
-            out.is_dir() and {x.name for x in out.iterdir()} <= {FUNCTIONS_FOLDER}
-        ):
+    """Until a run has decided anything, its flags may change, as after an error in one of them."""
+    if not (out / _DECISIONS_FILE).is_file():
+        is_free = not out.exists() or (
+            out.is_dir() and all(x.name == FUNCTIONS_FOLDER for x in out.iterdir())
+        )
+        if not is_free:
             raise DorbError(
                 f"--out {out} exists, and `dorb tune` did not make it: name a new folder"
             )
-    elif (out / _DECISIONS_FILE).exists():
+    elif len(_read_decisions(out)) > 1:
         earlier = read_yaml(out / SETTINGS_FILE)
         for name in sorted((earlier.keys() | given.keys()) - {"out"}):
             if earlier.get(name) != given.get(name):
@@ -120,3 +124,12 @@ def require_own_folder(out: Path, given: Flags) -> None:
                     f"{out} holds a run with another {name}: name a new --out, or go on with "
                     f"`dorb tune {shlex.quote(str(out / SETTINGS_FILE))}`"
                 )
+
+
+def _read_decisions(out: Path) -> dict[str, Any]:
+    if not (path := out / _DECISIONS_FILE).exists():
+        return {"format_version": FORMAT_VERSION}
+    decisions = read_json(path, dict[str, Any])
+    if decisions.get("format_version") != FORMAT_VERSION:
+        raise DorbError(f"{path} is not from `dorb tune`, or is from a newer release")
+    return decisions

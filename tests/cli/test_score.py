@@ -369,10 +369,10 @@ def test_prepare_and_score_from_python(tmp_path):
         **files, test_share="auto", vocabulary="words", out=tmp_path / "data"
     )
     (tmp_path / "outputs.txt").write_text("a b\na c\n")
-    metrics = ["rouge_1", lambda outputs, examples: [len(text) for text in outputs]]
+    metrics = ["rouge_1", lambda outputs, _: list(map(len, outputs)), lambda outputs, _: [1, 0]]
     scores = dorb_fairseq.score(
         hyp=tmp_path / "outputs.txt", data=data, split="test", metrics=metrics
     )
-    assert scores == {"rouge_1": 75, "reward": 3}
+    assert scores == {"rouge_1": 75, "reward": 3, "reward_2": 0.5}
     with pytest.raises(dorb_fairseq.DorbError, match="unrecognized arguments: --metric-s"):
         dorb_fairseq.score(hyp="outputs.txt", metric_s="bleu")

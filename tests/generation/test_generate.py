@@ -64,11 +64,13 @@ def test_best_reads_a_tables_columns_and_never_the_references(
 ):
     (tmp_path / "mine.py").write_text(
         "def near(outputs, examples):\n"
-        "    assert not examples[0].references\n"
+        "    assert not (examples[0].references or 'Target' in examples[0].extras)\n"
         "    wanted = int(examples[0].extras.get('words', 1))\n"
         "    return [-abs(len(text.split()) - wanted) for text in outputs]\n"
     )
-    (tmp_path / "in.csv").write_text("source,words\nant bee cat,2\nant bee cat dog,6\nhen,3\n")
+    (tmp_path / "in.csv").write_text(
+        "source,words,Target\nant bee cat,2\nant bee cat dog,6\nhen,3\n"
+    )
     command = f"generate --model {checkpoint} --select best --rewards mine.py:near --temperature 3"
     outputs = dorb(f"{command} --input in.csv --candidates 200")
     assert [len(text.split()) for text in outputs] == [2, 6, 3]

@@ -1,14 +1,17 @@
 import io
 import json
+import math
 import traceback
 from contextlib import redirect_stderr, redirect_stdout
-from itertools import pairwise
+from itertools import count, pairwise
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from fairseq import options
 
 from dorb_fairseq import cli, stages
+from dorb_fairseq.training.update import Update
 from tests import configs, toy
 from tests.pretrained.conftest import pretrained  # noqa: F401
 
@@ -19,6 +22,7 @@ class Programs:
     def __init__(self):
         self.trainings = {}  # the flags of each, by the name of its folder
         self.count = 0
+        self.nan_from = 0  # the batch from which gradients are not finite
         self.before_training = lambda name, flags: None
 
     def __call__(self, command, folder, env, out, err, lock):
@@ -41,7 +45,14 @@ class Programs:
         self.before_training(name, flags)
         self.trainings[name] = flags
         args = options.parse_args_and_arch(options.get_training_parser(), arguments)
-        toy.train_cli.main(configs.convert(args))
+        batches, forward = count(1), Update.__call__
+
+        def spoiled(*args):
+            loss, sums = forward(*args)
+            return loss * (math.nan if 0 < self.nan_from <= next(batches) else 1), sums
+
+        with patch.object(Update, "__call__", spoiled):
+            toy.train_cli.main(configs.convert(args))
         return 0
 
 

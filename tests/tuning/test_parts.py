@@ -21,7 +21,7 @@ from dorb_fairseq.tuning.stored_flags import flags_for, flat
 from dorb_fairseq.verdict import Candidate, Verdict
 from tests import configs, toy
 
-VALUES = st.text(min_size=1).filter(lambda x: x.lower() not in ("true", "false", "null", "~"))
+VALUES = st.text().filter(lambda x: x.lower() not in ("true", "false", "null", "~"))
 FLAGS = st.dictionaries(st.sampled_from(["lr", "lang", "prefix"]), st.lists(VALUES, max_size=1))
 
 
@@ -81,7 +81,7 @@ def test_the_first_rate_follows_the_weights_size_over_their_inputs():
 
 
 WORK = Work(
-    valid_inputs=5000, test_inputs=1000, test_decodings=2, last_judgings=2, has_control=False
+    valid_inputs=5000, test_inputs=1000, test_decodings=2, has_floors=False, has_control=False
 )
 
 
@@ -92,14 +92,14 @@ def test_the_minutes_that_a_refusal_names_are_enough(training, judging, has_cont
         make_plan(30, 20, costs, work, (8, 64))
     minutes = int(str(refusal.value).split("give it ")[1].split()[0])
     plan = make_plan(60 * minutes, 20, costs, work, (8, 64))
-    left = 60 * minutes - 20 - 1000 * judging - plan.closing - plan.trial - plan.ending
+    left = 60 * minutes - 20 - 2 * 1000 * judging - plan.closing - plan.trial - plan.ending
     assert left >= 30 * plan.batch_size * training
 
 
 def test_a_plan_for_twenty_minutes_by_hand():
     plan = make_plan(1200, 20, Costs(5, 0.02, 0.03, 1), WORK, (8, 64))
-    # A judging may take 24 s. The start's test takes 35, a run 24 + 54, and the close 48.
-    assert (plan.judged, plan.ending, plan.closing) == (800, 54, 48)
+    # A judging may take 24 s. Two tests take 35 each, a run 24 + 54, and the close 13.
+    assert (plan.judged, plan.ending, plan.decoding, plan.closing) == (800, 54, 35, 13)
     assert plan.trial == pytest.approx(0.06 * 1019 + 12)
     assert (plan.batch_size, plan.has_rate_trials) == (64, True)
 

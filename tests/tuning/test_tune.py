@@ -50,7 +50,7 @@ def test_a_function_is_raised_and_the_model_handed_back_writes_what_was_judged(p
     for key, outputs in (("start", before), ("tuned", after)):
         assert chrf[key] == pytest.approx(sacrebleu.corpus_chrf(outputs, [TEST]).score)
     assert chrf["floor"]["value"] == pytest.approx(chrf["start"] - 60)
-    assert "last_optimizer_state" not in torch.load("run/model.pt")
+    assert Path("run/model.pt").stat().st_size < Path(stock["model"]).stat().st_size / 1.5
     assert programs.trainings["control"]["--mle-weight"] == "1"
     assert programs.trainings["rewards"]["--lr"] == "0.01" != programs.trainings["control"]["--lr"]
 
@@ -86,7 +86,9 @@ def test_a_pretrained_model_learns_a_table_first_and_is_exported_as_judged(
     programs, pretrained, table, capsys
 ):
     flags = f"--model {pretrained('t5').folder} --train {table} --prefix hen --test-share 0.3"
-    flags += " --rewards chrf --keep rouge_1:floor=start-1 --beam 2 --max-len-b 8 --cpu"
+    flags += (
+        " --rewards chrf --keep rouge_1:floor=start-1,bleu:floor=99 --beam 2 --max-len-b 8 --cpu"
+    )
     assert main(f"tune {flags} --out run --minutes 600 --max-update 30 --batch-size 8".split()) == 0
     printed = capsys.readouterr()
     assert "came of cross-entropy" in printed.out
@@ -94,7 +96,11 @@ def test_a_pretrained_model_learns_a_table_first_and_is_exported_as_judged(
     assert [name for name in programs.trainings if name.startswith("trial-0")]
 
     first = toy.verdict(Path("run/runs/cross_entropy"))
-    floor = float(programs.trainings["rewards"]["--keep"].removeprefix("rouge_1:floor="))
+    floor = float(
+        programs.trainings["rewards"]["--keep"].split(",")[0].removeprefix("rouge_1:floor=")
+    )
+    assert programs.trainings["cross_entropy"]["--keep"].endswith(",bleu:floor=start")
+    assert programs.trainings["rewards"]["--keep"].endswith(",bleu:floor=99.0")
     second = toy.verdict(Path("run/runs/rewards"))["candidates"][0]["scores"]["rouge_1"]
     assert first["candidates"][0]["scores"]["rouge_1"] - 1 < floor == pytest.approx(second - 1)
 
@@ -118,6 +124,9 @@ def test_a_pretrained_model_learns_a_table_first_and_is_exported_as_judged(
     assert ("Largest wins" in page, "&lt;i&gt;1" in page, "<i>1" in page) == (True, True, False)
     assert main(["report", "run", "--out", "again.html"]) == 0
     assert Path("again.html").read_text() == page
+    shutil.rmtree("run/runs")
+    assert main(["report", "run"]) == 0
+    assert "Largest wins" in Path("run/report.html").read_text()
 
 
 def test_short_of_memory_it_takes_smaller_batches_and_then_adapters(programs, pretrained, table):
@@ -140,6 +149,7 @@ def test_short_of_memory_it_takes_smaller_batches_and_then_adapters(programs, pr
         ({"rewards": "blue"}, "did you mean bleu"),
         ({"keep": "chrf:floor=high"}, "must be start, start-1.5 or a number"),
         ({"save_dir": "x"}, "sets --save-dir itself"),
+        ({"tokenizer": "moses"}, "reads it from the model"),
         ({"prefix": "x"}, "--prefix is for a table"),
         ({"data": None, "train": "pairs.csv"}, "give the data in its vocabulary"),
         ({"data": "absent"}, "there is no folder"),
@@ -148,10 +158,30 @@ def test_short_of_memory_it_takes_smaller_batches_and_then_adapters(programs, pr
     ],
 )
 def test_bad_flags_are_named_before_any_training(programs, stock, flags, message):
-    Path("mine.txt").touch()
+    Path("tune.yaml").touch()
     with pytest.raises(DorbError, match=message):
         tune(**stock | {"rewards": "bleu"} | flags)
     assert not programs.count
+
+
+def test_a_control_needs_references(programs, pretrained):
+    Path("inputs.csv").write_text("source\n" + "\n".join(TEST))
+    with pytest.raises(DorbError, match="--control trains on references"):
+        tune(
+            model=pretrained("t5").folder, train="inputs.csv", rewards="length:max=3", control=True
+        )
+
+
+def test_a_run_that_diverges_hands_back_its_best_and_is_not_repeated(programs, stock):
+    settings = stock | {"rewards": "chrf", "lr": 1e-3}
+    programs.before_training = lambda name, flags: setattr(
+        programs, "nan_from", 12 * (name == "rewards")
+    )
+    verdict = tune(**settings)
+    assert "diverged" in toy.verdict(Path("run/runs/rewards"))["advice"]
+    count = programs.count
+    assert (tune(**settings), programs.count) == (verdict, count)
+    assert all(x.isfinite().all() for x in toy.trained_weights("run/model.pt").values())
 
 
 def test_data_without_a_test_split_is_refused(programs, stock, copy_data):

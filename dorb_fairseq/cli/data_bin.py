@@ -1,5 +1,6 @@
 """Reads a split of `fairseq-preprocess`'s folder as text, joining pieces as rewards do."""
 
+import logging
 import re
 import struct
 from collections.abc import Mapping
@@ -23,6 +24,8 @@ from dorb_fairseq.tasks.detokenizer import (
 )
 from dorb_fairseq.text.languages import language_of
 
+logger = logging.getLogger(__name__)
+
 _FILE = re.compile(r"(?P<split>.+)\.(?P<pair>[^.]+-[^.]+)\.(?P<side>[^.]+)")
 _LANGUAGE = re.compile(r"(?!src|tgt|trg)[a-z]{2,3}([-_]\w+)*", re.IGNORECASE)
 _NO_PIECE = re.compile(r"<<unk>>|madeupword\d+")
@@ -41,9 +44,10 @@ class DataBin:
         examples = (Example(x, [y] if y else []) for x, y in zip(sources, targets, strict=True))
         self.examples = all_referenced(examples, str(target))
         # Nothing in the folder shows whether the text was normalised or lower-cased before.
-        self.caveat = (
-            f"the references are decoded from {target}, and keep any changes of its preprocessing "
-            "(tokens, case, rare characters)"
+        logger.warning(
+            "the references are decoded from %s, and keep any changes of its preprocessing "
+            "(tokens, case, rare characters): for a score to publish, %s",
+            *(target, _ADVICE),
         )
 
     def join(self, outputs: Outputs) -> Outputs:
