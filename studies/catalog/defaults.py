@@ -24,6 +24,15 @@ TIMED_MULTI30K = TimedStudy(
     methods=(
         control("bleu,chrf", updates=1980, rates=(1e-4, 3e-4), seeds=SEEDS),
         _by_default("dorb", "", updates=660, rates=(1e-4,), seeds=SEEDS),
+        TimedMethod(
+            "dorb_8",
+            "`dorb`, 8 samples of 32",
+            "--criterion dorb --samples 8",
+            SEEDS,
+            updates=900,
+            rates=(1e-4,),
+            batch_size=32,
+        ),
         _by_default("apdc", "", updates=360, rates=(1e-4,), seeds=SEEDS),
     ),
     batch_size=64,
