@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 
@@ -12,6 +13,7 @@ from dorb_fairseq.tuning.settings import Flags
 _BYTES_A_WEIGHT = {"gpu": 16, "host": 20}
 _SHARE_FOR_WEIGHTS = 0.6
 _FIRST_WITH_TENSOR_CORES = (7, 0)
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")  # bytes, or "max"
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Machine:
     @classmethod
     def find(cls, training: Flags) -> "Machine":
         host = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
+            host = min(host, int(limit))
         count = 0 if "cpu" in training else torch.cuda.device_count()
         gpus = [torch.cuda.get_device_properties(index) for index in range(count)]
         has_precision = any(name.endswith(("fp16", "bf16")) for name in training)

@@ -13,7 +13,7 @@ from dorb_fairseq.errors import DorbError
 from dorb_fairseq.evaluation.changes import group_scores
 from dorb_fairseq.evaluation.metrics import Metrics
 from dorb_fairseq.example import Example
-from dorb_fairseq.tuning import settings, trials
+from dorb_fairseq.tuning import machine, settings, trials
 from dorb_fairseq.tuning.budget import Costs, Work, make_plan
 from dorb_fairseq.tuning.evidence import Aims, is_improved
 from dorb_fairseq.tuning.start import guess_rate
@@ -181,3 +181,10 @@ def test_columns_are_grouped_by_value_or_by_quartile():
         "size": {"0 to 3": [0, 0], "4 to 7": [0, 0], "8 to 11": [0, 0], "12 to 15": [0, 100]},
         "odd": {"1": [0, 25], "(blank)": [0, 25]},
     }
+
+
+@pytest.mark.parametrize(("limit", "fits"), [("max\n", True), ("1000000\n", False)])
+def test_a_container_too_small_for_a_model_calls_for_lora(tmp_path, monkeypatch, limit, fits):
+    (tmp_path / "memory.max").write_text(limit)
+    monkeypatch.setattr(machine, "_CONTAINER_LIMIT", tmp_path / "memory.max")
+    assert machine.Machine.find({"cpu": []}).fits_whole(100_000) == fits

@@ -1,136 +1,155 @@
-"""The model as fairseq builds, trains and loads it."""
+"""The encoder and the decoder that fairseq sees. Both run one network, which the model owns."""
 
-import logging
-from contextlib import nullcontext
-from typing import Any
+import inspect
+from typing import Any, NamedTuple
 
 import torch
-from fairseq.models import FairseqEncoderDecoderModel, register_model
+import torch.nn.functional as F
+from fairseq.data import Dictionary
+from fairseq.models import FairseqEncoder, FairseqIncrementalDecoder
 from torch import Tensor
 
-from dorb_fairseq.decoding.adapter import projecting_only
-from dorb_fairseq.errors import DorbError
-from dorb_fairseq.flags import check_ranges
-from dorb_fairseq.models.base import FolderTask
-from dorb_fairseq.models.config import Seq2SeqConfig
-from dorb_fairseq.models.hf import lora
-from dorb_fairseq.models.hf.blueprint import FINGERPRINT, Blueprint
-from dorb_fairseq.models.hf.encoder_decoder import Decoder, Encoder
-from dorb_fairseq.models.hf.precision import in_place_of_float16
-from dorb_fairseq.prepared.tokenizer import TokenizerVocabulary
-from dorb_fairseq.pretrained import load_model
+from dorb_fairseq.decoding.transformer.layout import Layout, Linear
+from dorb_fairseq.decoding.transformer.stepper import TransformerStepper
+from dorb_fairseq.models.hf.layouts import LAYOUTS
+from dorb_fairseq.models.hf.precision import steer_autocast
 
-logger = logging.getLogger(__name__)
+_NO_LIMIT = 100_000  # for a model with relative positions
+_IMPOSSIBLE = -1e4  # finite, for label smoothing
 
 
-@register_model("hf_seq2seq", dataclass=Seq2SeqConfig)
-class Seq2Seq(FairseqEncoderDecoderModel):
-    is_pretrained = True  # so RL may start without a checkpoint
-    takes_wanted = True
-    has_new_adapters = False  # whether the loaded checkpoint had other LoRA adapters, or none
+class Encoded(NamedTuple):
+    states: Tensor  # [B, S, C]
+    padding: Tensor  # [B, S]
+    rows: Tensor  # [N], the input of each output: beam search repeats and reorders only this
 
-    def __init__(self, network: Any, blueprint: Blueprint, task: Any) -> None:
-        super().__init__(Encoder(task.source_dictionary), Decoder(task.target_dictionary))
-        self.network, self.blueprint = network, blueprint
-        self.encoder.attach(network)
-        self.decoder.attach(network)
-        self.decoder.opening = tuple(task.opening_tokens)
-        self.register_buffer(FINGERPRINT, torch.tensor(list(bytes.fromhex(blueprint.vocabulary))))
-        for module in network.modules():
-            if "Sinusoidal" in type(module).__name__:  # fixed positions, which exports do not save
-                module.requires_grad_(False)
 
-    @classmethod
-    def build_model(cls, cfg: Seq2SeqConfig, task: Any) -> "Seq2Seq":
-        _check_flags(cfg)
-        is_prepared = isinstance(task, FolderTask)
-        vocabulary = task.vocabulary if is_prepared else None
-        stored = cfg.hf_blueprint if is_prepared and task.is_restoring else None
-        blueprint = Blueprint.from_json(stored) if stored else None
-        name = cfg.hf_model or (blueprint.name if blueprint else _model_of_tokenizer(task))
-        network = blueprint.build() if blueprint else load_model("AutoModelForSeq2SeqLM", name)
-        if not isinstance(vocabulary, TokenizerVocabulary):
-            raise DorbError(
-                f"{name} cannot read this data's vocabulary: "
-                f"run `dorb prepare` with --hf-tokenizer {name}, and use the task that it names"
-            )
-        blueprint = blueprint or Blueprint.of(name, network, task.manifest.options)
-        blueprint.check_vocabulary(vocabulary, str(task.folder))
-        _check_network(name, network, vocabulary)
+class _NetworkPart(torch.nn.Module):
+    dictionary: Dictionary
+    network: Any
 
-        model = cls(network, blueprint, task)
-        if (task.longest_source or 0) > (positions := model.encoder.max_positions()):
-            raise DorbError(
-                f"{name} reads {positions} tokens: prepare with --max-length {positions}"
-            )
-        if cfg.dropout is not None:
-            _set_dropout(network, cfg.dropout)
-        if cfg.lora_rank:
-            alpha = cfg.lora_alpha or 2 * cfg.lora_rank
-            lora.add_adapters(network, cfg.lora_rank, alpha, cfg.lora_modules)
-            model.register_buffer(lora.ALPHA, torch.tensor(alpha))
-        return model.train()
+    def attach(self, network: Any) -> None:
+        vars(self)["network"] = network  # a submodule would be saved three times
+
+    def max_positions(self) -> int:
+        return getattr(self.network.config, "max_position_embeddings", _NO_LIMIT)
+
+    def in_vocabulary(self, tokens: Tensor) -> Tensor:
+        """Maps to <unk> the special tokens that only the tokenizer has, as in bart-large-cnn."""
+        size = self.network.get_input_embeddings().num_embeddings
+        return tokens.masked_fill(tokens >= size, self.dictionary.unk())
+
+
+class Encoder(_NetworkPart, FairseqEncoder):
+    def forward(self, src_tokens: Tensor, src_lengths: Tensor | None = None) -> Encoded:
+        steer_autocast(self.network.config, src_tokens.device.type)  # every pass starts here
+        # fairseq pads on the left, which would shift BART's positions.
+        padding, order = (src_tokens == self.dictionary.pad()).sort(dim=1, stable=True)
+        tokens = self.in_vocabulary(src_tokens.gather(1, order))
+        states = self.network.get_encoder()(input_ids=tokens, attention_mask=(~padding).long())[0]
+        return Encoded(states, padding, torch.arange(len(tokens), device=tokens.device))
+
+    def reorder_encoder_out(self, encoder_out: Encoded, new_order: Tensor) -> Encoded:
+        return encoder_out._replace(rows=encoder_out.rows[new_order])
+
+
+class Decoder(_NetworkPart, FairseqIncrementalDecoder):
+    opening: tuple[int, ...] = ()  # the tokens that every output starts with
+
+    @property
+    def output_projection(self) -> torch.nn.Module:
+        return self.network.get_output_embeddings()
+
+    @property
+    def layout(self) -> Any:
+        """Makes the `Layout` for an encoded batch. None for a kind of model that has none."""
+        return self._layout if self.network.config.model_type in LAYOUTS else None
+
+    def embed_tokens(self, tokens: Tensor) -> Tensor:
+        return self.network.get_input_embeddings()(self.in_vocabulary(tokens))
 
     def forward(
         self,
-        src_tokens: Tensor,
-        src_lengths: Tensor,
         prev_output_tokens: Tensor,
-        wanted: Tensor | None = None,
+        encoder_out: Encoded,
+        incremental_state: dict[str, Any] | None = None,
     ) -> tuple[Tensor, dict[str, Any]]:
-        """Scores [B, T, V], or [N, V] at the N `wanted` steps [B, T]."""
-        with nullcontext() if wanted is None else projecting_only(self.decoder, wanted):
-            return self.decoder(prev_output_tokens, self.encoder(src_tokens))
+        """Scores [B, T, V], or [B, 1, V] for the next step of beam search."""
+        if incremental_state is not None:
+            scores = self._continue(prev_output_tokens, encoder_out, incremental_state)
+            return scores[:, None], {"attn": None}
+        tokens = self.in_vocabulary(prev_output_tokens)
+        tokens[:, 0] = self.network.config.decoder_start_token_id  # where fairseq has EOS
+        output = self.run(tokens, encoder_out, use_cache=False)
+        return self.resize(output.logits), {"attn": None}
 
-    def upgrade_state_dict_named(self, state_dict: dict[str, Tensor], name: str) -> None:
-        own = self.state_dict()
-        saved = state_dict.setdefault(FINGERPRINT, own[FINGERPRINT])
-        if saved.tolist() != own[FINGERPRINT].tolist():
-            raise DorbError(f"the checkpoint has another vocabulary than {self.blueprint.name}")
-        fitting = lora.adapted(state_dict, own)
-        self.has_new_adapters = fitting is not state_dict
-        if self.has_new_adapters:
-            state_dict.clear()
-            state_dict.update(fitting)
-
-    def half(self) -> "Seq2Seq":
-        return self.to(in_place_of_float16(self.network.config))
-
-
-def _check_flags(cfg: Seq2SeqConfig) -> None:
-    check_ranges(Seq2SeqConfig, cfg)
-    if not cfg.lora_rank and (cfg.lora_alpha or cfg.lora_modules):
-        raise DorbError("--lora-alpha and --lora-modules have no effect without --lora-rank")
-
-
-def _model_of_tokenizer(task: Any) -> str:
-    if not (isinstance(task, FolderTask) and isinstance(task.vocabulary, TokenizerVocabulary)):
-        raise DorbError("--arch hf_seq2seq needs a folder from `dorb prepare --hf-tokenizer MODEL`")
-    name = task.manifest.options["tokenizer"]
-    logger.info(
-        "the model is %s, whose tokenizer prepared the data; --hf-model names another", name
-    )
-    return name
-
-
-def _check_network(name: str, network: Any, vocabulary: TokenizerVocabulary) -> None:
-    if getattr(network.config, "decoder_start_token_id", None) is None:
-        raise DorbError(f"the config of {name} has no decoder_start_token_id")
-    tokenizer = vocabulary.tokenizer
-    if tokenizer.pad_token_id != vocabulary.pad or vocabulary.eos not in tokenizer("").input_ids:
-        raise DorbError(f"the tokenizer of {name} must have a padding token, and end texts in EOS")
-    size = network.get_input_embeddings().num_embeddings
-    if set(range(size, len(vocabulary))) - set(tokenizer.all_special_ids):
-        raise DorbError(
-            f"the tokenizer of {name} has {len(vocabulary):,} tokens, and its model {size:,}: "
-            "call resize_token_embeddings and save it again"
+    def run(self, tokens: Tensor, encoded: Encoded, **options: Any) -> Any:
+        """transformers' own pass."""
+        return self.network(
+            encoder_outputs=(encoded.states.index_select(0, encoded.rows),),
+            attention_mask=(~encoded.padding[encoded.rows]).long(),
+            decoder_input_ids=tokens,
+            **options,
         )
 
+    def resize(self, scores: Tensor) -> Tensor:
+        """Pads or cuts scores to the tokenizer's size. T5 has spare rows that spell nothing."""
+        missing = len(self.dictionary) - scores.size(-1)
+        return F.pad(scores, (0, missing), value=_IMPOSSIBLE) if missing else scores
 
-def _set_dropout(network: Any, rate: float) -> None:
-    for module in network.modules():
-        if isinstance(module, torch.nn.Dropout):
-            module.p = rate
-        for name, value in vars(module).items():
-            if name.endswith("dropout") and isinstance(value, float):
-                setattr(module, name, rate)
+    def stepper(self, encoded: Encoded) -> "CacheStepper":
+        return CacheStepper(self, encoded)
+
+    def reorder_incremental_state(self, incremental_state: dict[str, Any], order: Tensor) -> None:
+        incremental_state["parents"] = order
+
+    def _layout(self, encoded: Encoded) -> Layout:
+        make = LAYOUTS[self.network.config.model_type]
+        layout = make(self.network, encoded.states, encoded.padding, Linear(self.output_projection))
+        embed, project = layout.embed, layout.project
+        start = self.network.config.decoder_start_token_id
+        layout.embed = lambda tokens, at: embed(
+            self.in_vocabulary(tokens).masked_fill(at == 0, start), at
+        )
+        layout.project = lambda x: self.resize(project(x))
+        return layout
+
+    def _continue(self, tokens: Tensor, encoded: Encoded, state: dict[str, Any]) -> Tensor:
+        if "stepper" not in state:
+            stepper = TransformerStepper(self.layout(encoded)) if self.layout else None
+            state |= {"stepper": stepper or self.stepper(encoded), "parents": encoded.rows}
+        scores = state["stepper"].extend(state.pop("parents", None), tokens[:, -1])
+        if (step := tokens.size(1) - 1) < len(self.opening):
+            scores = torch.full_like(scores, -torch.inf)
+            scores[:, self.opening[step]] = 0
+        return scores
+
+
+class CacheStepper:
+    """For any encoder-decoder, through transformers' own cache, which each reordering copies."""
+
+    def __init__(self, decoder: Decoder, encoded: Encoded) -> None:
+        self._decoder, self._batch = decoder, encoded
+        names = inspect.signature(decoder.network.forward).parameters
+        self._cache_name = "cache" if "cache" in names else "past_key_values"  # renamed within 5.x
+        self.restart()
+
+    def restart(self, most_nodes: int = 0) -> None:
+        inputs = torch.arange(len(self._batch.states), device=self._batch.states.device)
+        self._encoded = self._batch._replace(rows=inputs)
+        self._cache: Any = None
+
+    def extend(self, parents: Tensor | None, tokens: Tensor) -> Tensor:
+        decoder = self._decoder
+        if parents is not None:
+            self._encoded = self._encoded._replace(rows=self._encoded.rows[parents])
+        if self._cache is None:
+            tokens = torch.full_like(tokens, decoder.network.config.decoder_start_token_id)
+        elif parents is not None:
+            self._cache.reorder_cache(parents)
+        cache = {self._cache_name: self._cache}
+        output = decoder.run(
+            decoder.in_vocabulary(tokens)[:, None], self._encoded, use_cache=True, **cache
+        )
+        self._cache = output[self._cache_name]
+        return decoder.resize(output.logits[:, 0]).float()
