@@ -10,6 +10,8 @@ from typing import Annotated, NamedTuple
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from dorb_fairseq.extremes import Extremes
+
 _SHOWN_STUCK = 3
 
 
@@ -94,6 +96,7 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
     floors: dict[str, Level] = {}
     goals: list[str] = []  # given only beside floors
     stuck: dict[str, Stuck] = {}
+    extremes: dict[str, Extremes] = {}  # by metric, between the start and `compared`
 
     def __post_init__(self) -> None:
         if self.kept_model not in [candidate.model for candidate in self.candidates]:

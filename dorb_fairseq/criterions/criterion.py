@@ -91,7 +91,7 @@ class PolicyGradientCriterion(FairseqCriterion):
         else:
             references = self.update.cross_entropy(ModelAdapter(model), sample, is_trained=True)
             loss, examples = references.losses.sum(), self.codec.examples(sample)
-            found = decode_and_score(model, self.sampler, self.rewards, sample, examples)
+            _, found = decode_and_score(model, self.sampler, self.rewards, sample, examples)
             sums = references.sums | meters.validation_sums(self.rewards, found)
 
         # From the references alone: dividing by a sampled length would bias the gradient.

@@ -42,7 +42,7 @@ def log_means(outputs: Sequence[dict[str, Any]]) -> None:
 
 
 def validation_sums(rewards: RewardSet, found: Sequence[np.ndarray]) -> dict[str, float]:
-    """The results of `decode_and_score` as single numbers, which fairseq can add up."""
+    """The arrays of `decode_and_score` as single numbers, which fairseq can add up."""
     (tokens, cut), *totals = (rows.sum(0).tolist() for rows in found)
     sums = {"_outputs": len(found[0]), "_output_tokens": tokens, "_outputs_cut": cut}
     for name, own in zip(rewards.by_name, totals, strict=True):

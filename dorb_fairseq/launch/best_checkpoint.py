@@ -68,7 +68,7 @@ class BestCheckpoint:
 
         goals = run.curriculum.goals
         are_arms = set(goals) == set(self._rewards.arms)
-        self._selection = Selection(self._rewards, goals)
+        self._selection = Selection(self._rewards, goals, self._subset.examples())
         self._chosen_by, self._noun = self._metric, "reward" if are_arms else "goal"
         if not are_arms and self._metric == settings.BY_REWARDS:
             self._chosen_by = " and ".join(goals)
@@ -292,6 +292,7 @@ class BestCheckpoint:
             inputs=self._subset.size,
             beam=self._beam.beam,
             intervals=selection.intervals,
+            extremes=selection.extremes,
             advice=self._advice() if is_final and len(selection.candidates) > 1 else "",
             is_final=is_final,
         )

@@ -19,6 +19,7 @@ from dorb_fairseq.report import charts
 from dorb_fairseq.report.alerts import Alert, pending_checks
 from dorb_fairseq.report.run import Run
 from dorb_fairseq.report.styles import LENGTH, Style
+from dorb_fairseq.verdict import decimals
 
 # Words, but single characters in Chinese, Japanese and Thai, which have no spaces.
 _PIECE = re.compile(r"[^\W\u0e00-\u0e7f\u3040-\u9fff]+|.", re.DOTALL)
@@ -62,6 +63,7 @@ def _environment() -> jinja2.Environment:
     environment.globals |= {
         "charts": charts,
         "changed_pieces": changed_pieces,
+        "decimals": decimals,
         "advantage_shades": advantage_shades,
         "weight_shades": weight_shades,
         "LENGTH": LENGTH,

@@ -2,24 +2,15 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from dorb_fairseq import outcome
+from dorb_fairseq.extremes import Extremes, Shift
 from dorb_fairseq.outcome import Change, Score
 from dorb_fairseq.records import LOG_FILE
 from dorb_fairseq.report.alerts import find_alerts
 from dorb_fairseq.report.page import render_page, write_report
 from dorb_fairseq.report.run import load_runs
 from dorb_fairseq.report.styles import metric_styles
-
-_SHOWN = 5  # wins of each metric, and as many losses
-
-
-class Extremes(NamedTuple):
-    """The changed outputs that one metric scores higher, and lower, the largest first."""
-
-    wins: list[Change]
-    losses: list[Change]
 
 
 def runs_in(folder: Path) -> list[Path]:
@@ -38,17 +29,16 @@ def write_tuning_report(folder: Path, page: Path) -> None:
         "name": folder.resolve().name,
         "outcome": found,
         "changed": len(changed),
-        "extremes": {name: extremes(changed, name, x) for name, x in found.metrics.items()},
-        "shown": _SHOWN,
+        "extremes": {name: _extremes(changed, name, x) for name, x in found.metrics.items()},
     }
     alerts = {run: find_alerts(run, metrics) for run in runs}
     write_report(page, render_page(runs, metrics, alerts, tuning), {})
 
 
-def extremes(changed: Sequence[Change], name: str, score: Score) -> Extremes:
-    def gain(change: Change) -> float:
-        before, after = change.scores.get(name, (0, 0))
-        return before - after if score.is_lower_better else after - before
-
-    ordered = sorted(changed, key=lambda change: -abs(gain(change)))
-    return Extremes([x for x in ordered if gain(x) > 0], [x for x in ordered if gain(x) < 0])
+def _extremes(changes: Sequence[Change], name: str, score: Score) -> Extremes:
+    shifts = (
+        Shift(x.source, next(iter(x.references), ""), x.before, x.after, x.scores[name])
+        for x in changes
+        if name in x.scores
+    )
+    return Extremes.of(shifts, score.is_lower_better)

@@ -15,6 +15,7 @@ class Measured:
 
     statistics: dict[str, np.ndarray]  # [N, S] for each reward
     length: float  # mean tokens
+    outputs: Sequence[str] = ()  # which version 0.1 did not keep
 
     def score(self, reward: Reward) -> float:
         """The corpus score on the reward's own scale, where higher is better."""

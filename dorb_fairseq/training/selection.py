@@ -1,7 +1,7 @@
 """Ranks a run's models by their rewards on validation data. The first one judged is the start."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,8 @@ import numpy as np
 import torch
 
 from dorb_fairseq.evaluation.significance import paired_interval
+from dorb_fairseq.example import Example
+from dorb_fairseq.extremes import Extremes, Shift
 from dorb_fairseq.training.measured import Measured, spread
 from dorb_fairseq.training.reward_set import RewardSet
 from dorb_fairseq.verdict import Candidate, Level, ModelId
@@ -19,9 +21,11 @@ _LARGEST_LOSS = 0.2
 
 
 class Selection:
-    def __init__(self, rewards: RewardSet, weights: Mapping[str, float]) -> None:
+    def __init__(
+        self, rewards: RewardSet, weights: Mapping[str, float], inputs: Sequence[Example] = ()
+    ) -> None:
         """`weights` says how much each reward counts in `gain`."""
-        self._rewards = rewards
+        self._rewards, self._inputs = rewards, inputs
         self._weights = {name: weight for name, weight in weights.items() if weight}
         self.candidates: dict[ModelId, Candidate] = {}
         self.kept = ModelId(0)  # the best
@@ -57,7 +61,8 @@ class Selection:
         if model == self.kept and not is_kept:  # it was trained and judged again, and did worse
             return False
         self.candidates[model] = candidate
-        vars(self).pop("intervals", None)
+        for cached in ("intervals", "extremes"):
+            vars(self).pop(cached, None)
         self._measured.setdefault("start", measured)
         if model == max(self.candidates):
             self._measured["latest"] = measured
@@ -103,6 +108,20 @@ class Selection:
             for name, reward in self._rewards.by_name.items()
         }
 
+    @cached_property
+    def extremes(self) -> dict[str, Extremes]:
+        """Between the same two models."""
+        pair, found = (self._measured["start"], self._compared), {}
+        for name, reward in self._rewards.by_name.items():
+            alone = [reward.reported_alone(x.statistics[name]).tolist() for x in pair]
+            rows = zip(self._inputs, pair[0].outputs, pair[1].outputs, *alone, strict=False)
+            shifts = (
+                Shift(x.source, next(iter(x.references), ""), before, after, (old, new))
+                for x, before, after, old, new in rows
+            )
+            found[name] = Extremes.of(shifts, reward.is_lower_better)
+        return {name: x for name, x in found.items() if x.wins or x.losses}
+
     def clear_changes(self) -> tuple[list[str], list[str]]:
         """The rewards that got better by more than chance, and those that got worse."""
         start = self._measured["start"]
@@ -127,6 +146,7 @@ class Selection:
                 role: (x.length, {name: torch.tensor(rows) for name, rows in x.statistics.items()})
                 for role, x in self._measured.items()
             },
+            "outputs": {role: list(x.outputs) for role, x in self._measured.items()},
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -135,7 +155,11 @@ class Selection:
         self.kept, self.best_score = kept_in(state), state["best_score"]
         self._spreads = dict(state["spreads"])
         self._measured = {
-            role: Measured({name: rows.cpu().numpy() for name, rows in statistics.items()}, length)
+            role: Measured(
+                {name: rows.cpu().numpy() for name, rows in statistics.items()},
+                length,
+                state.get("outputs", {}).get(role, ()),
+            )
             for role, (length, statistics) in state["measured"].items()
         }
 

@@ -5,6 +5,8 @@ import json
 import random
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -85,9 +87,10 @@ class ValidationSubset:
         self.showcase = validation.prepare(validation.collate(spread))  # for the report
 
     def examples(self) -> list[Example]:
-        """Those of all processes, which call this together."""
-        own = [example for examples in self._examples for example in examples]
-        return [example for examples in processes.gather(own) for example in examples]
+        """Those of all processes, which call this together, in the order of `measure`'s rows."""
+        numbers = [number for batch in self._batches for number in batch["id"].tolist()]
+        own = list(zip(numbers, chain(*self._examples), strict=True))
+        return [example for _, example in sorted(chain(*processes.gather(own)), key=itemgetter(0))]
 
     def fingerprint(self) -> str:
         """Of the inputs, references and languages. All processes call this together."""
@@ -101,13 +104,15 @@ class ValidationSubset:
         with torch.no_grad(), without_dropout(model):
             for batch, examples in zip(self._batches, self._examples, strict=True):
                 prepared = self._validation.prepare(batch)
-                found = decode_and_score(model, sampler, rewards, prepared, examples, self._beam)
-                own.append((batch["id"].numpy(), *found))
+                texts, found = decode_and_score(
+                    model, sampler, rewards, prepared, examples, self._beam
+                )
+                own.append((batch["id"].numpy(), np.array(texts, dtype=object), *found))
         batches = [batch for batches in processes.gather(own) for batch in batches]
-        ids, sizes, *statistics = map(np.concatenate, zip(*batches, strict=True))
+        ids, outputs, sizes, *statistics = map(np.concatenate, zip(*batches, strict=True))
         order = ids.argsort(kind="stable")
-        by_name = zip(rewards.by_name, statistics, strict=True)
-        return Measured({name: rows[order] for name, rows in by_name}, float(sizes[:, 0].mean()))
+        by_name = {name: x[order] for name, x in zip(rewards.by_name, statistics, strict=True)}
+        return Measured(by_name, float(sizes[:, 0].mean()), outputs[order].tolist())
 
 
 def decode_and_score(
@@ -117,12 +122,12 @@ def decode_and_score(
     batch: Batch,
     examples: Sequence[Example],
     beam: Beam | None = None,
-) -> list[np.ndarray]:
-    """Each output's length and whether it was cut [B, 2], then each reward's statistics [B, *]."""
+) -> tuple[list[str], list[np.ndarray]]:
+    """The outputs. Then their lengths and whether they were cut [B, 2], and the statistics."""
     limits = beam.limits(batch["net_input"]["src_lengths"]) if beam else None
     policy = sampler.policy(model, batch, limits=limits)
     outputs = policy.beam_search(beam) if beam else policy.greedy()
     texts = sampler.codec.texts(outputs.tokens, examples)
     sizes = torch.column_stack([policy.is_real(outputs).sum(1), policy.is_cut(outputs)])
     statistics = (reward.statistics(texts, list(examples)) for reward in rewards.by_name.values())
-    return [sizes.cpu().numpy(), *statistics]
+    return texts, [sizes.cpu().numpy(), *statistics]

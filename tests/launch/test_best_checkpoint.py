@@ -65,6 +65,27 @@ def test_a_ruinous_rate_hands_back_the_start(copy_data, fine_tune, start, tmp_pa
     assert [settings[x] for x in ("lr", "seed", "batch_size", "start")] == [0.1, 1, 8, start]
 
 
+def test_the_report_shows_the_largest_losses_after_resuming(copy_data, fine_tune, tmp_path):
+    for updates in (2, 4):
+        flags = f"{fine_tune} --criterion dorb --lr 0.1 --max-len-b 12 --max-update {updates}"
+        last = toy.train(copy_data, tmp_path, flags)
+    before, after = (
+        outputs(copy_data, model, "--beam 5 --max-len-b 12")
+        for model in (tmp_path / "checkpoint_best.pt", last)
+    )
+    rows = [
+        (right, old, new, [sacrebleu.sentence_chrf(x, [right]).score for x in (old, new)])
+        for right, old, new in zip(*REFERENCES, before, after, strict=True)
+    ]
+    losses = sorted((x for x in rows if x[3][1] < x[3][0]), key=lambda x: x[3][1] - x[3][0])
+    found = toy.verdict(tmp_path)["extremes"]["chrf"]
+    assert found["worse"] == len(losses) > 5
+    shown = [(x["reference"], x["before"], x["after"], x["scores"]) for x in found["losses"]]
+    assert shown == [(*texts, pytest.approx(scores)) for *texts, scores in losses[:5]]
+    assert main(["report", str(tmp_path)]) == 0
+    assert f"Before, {losses[0][3][0]:.2f}" in (tmp_path / "report.html").read_text()
+
+
 def test_candidates_come_within_an_epoch_in_a_fifth_of_its_time(
     copy_data, fine_tune, tmp_path, monkeypatch
 ):

@@ -82,7 +82,7 @@ def test_a_run_validates_and_judges_each_row_in_its_language(data, tmp_path, mon
     def nearly_perfect(model, sampler, rewards, batch, examples, beam):
         outputs = [example.references[0][:-1] for example in examples]
         sizes = torch.ones(len(outputs), 2).numpy()
-        return [
+        return outputs, [
             sizes,
             *(reward.statistics(outputs, examples) for reward in rewards.by_name.values()),
         ]
