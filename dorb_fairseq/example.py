@@ -6,6 +6,9 @@ from typing import Any
 
 ALL_ROWS = "all_rows"  # the key in `extras` for every row of a table that an input was made from
 TARGET_LANG = "target_lang"  # and for the language of its outputs, in data with several
+TURNS = "<turns>"  # and for the messages of a source that is a chat of several
+
+Turn = Mapping[str, str]  # a message's `role` and `content`
 
 
 @dataclass(frozen=True)

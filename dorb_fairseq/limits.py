@@ -7,6 +7,7 @@ from dorb_fairseq.example import Example
 MAX_LINE_LENGTH = 1_000_000  # characters, of a source too
 MAX_SCORED_LENGTH = 20_000  # characters of an output or reference: aligning two takes their product
 MAX_REFERENCES = 1_000
+USUAL_LENGTH = 1024  # tokens of a text by default, as fairseq's --max-source-positions
 MAX_COLUMNS = 1_000
 MAX_XML_DEPTH = 256  # libxml2's own limit, which it enforces while parsing
 

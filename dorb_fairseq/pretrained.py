@@ -13,10 +13,13 @@ from dorb_fairseq.errors import DorbError
 
 HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")  # `model` or `owner/model`
 
+SEQ2SEQ, CAUSAL = "AutoModelForSeq2SeqLM", "AutoModelForCausalLM"
+
 _KINDS = {
     "AutoModel": "a text model with all its weights",
     "AutoModelForQuestionAnswering": "an extractive question-answering model",
-    "AutoModelForSeq2SeqLM": "an encoder-decoder text model, such as T5, BART or Marian",
+    SEQ2SEQ: "an encoder-decoder text model, such as T5, BART or Marian",
+    CAUSAL: "a decoder-only text model, such as GPT-2 or Llama",
     "AutoModelForSequenceClassification": "a trained text classifier",
 }
 _SHOWN_CHARACTERS = 300
@@ -63,6 +66,26 @@ def load_config(name: str) -> Any:
         return transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
 
 
+def is_decoder_only(name: str) -> bool:
+    """False for a tokenizer without a model. BERT's kin can be built as decoders, but are none."""
+    transformers = import_transformers(name)
+    try:
+        config = load_config(name)
+    except DorbError:
+        return False
+    return (
+        not config.is_encoder_decoder
+        and type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        and type(config) not in transformers.MODEL_FOR_MASKED_LM_MAPPING
+    )
+
+
+def stop_tokens(*owners: Any) -> set[int]:
+    """Of configs and tokenizers, each of which names one, several or none."""
+    named = (getattr(owner, "eos_token_id", None) for owner in owners)
+    return {x for own in named for x in (own if isinstance(own, list) else [own]) if x is not None}
+
+
 def load_image_model(name: str) -> tuple[Any, Any]:
     """An image processor and a frozen float32 model in eval mode."""
     model = load_model("AutoModel", name, "an image model with all its weights")
@@ -88,8 +111,12 @@ def load_model(auto_class: str, name: str, kind: str | None = None, **kwargs: An
         with _explained(f"the model {name} did not load"):
             config = load_config(name)
             loader = getattr(transformers, auto_class)
-            if type(config) not in loader._model_mapping:
-                raise DorbError(f"{name} is not {kind}: its type is {config.model_type}")
+            is_other_arch = auto_class == CAUSAL and config.is_encoder_decoder
+            if is_other_arch or type(config) not in loader._model_mapping:
+                is_other_arch |= auto_class == SEQ2SEQ and is_decoder_only(name)
+                arch = "hf_seq2seq" if config.is_encoder_decoder else "hf_causal"
+                advice = f", which takes --arch {arch}" if is_other_arch else ""
+                raise DorbError(f"{name} is not {kind}: its type is {config.model_type}{advice}")
             model, report = loader.from_pretrained(
                 source, trust_remote_code=False, output_loading_info=True, **_NO_KERNELS, **kwargs
             )

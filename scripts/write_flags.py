@@ -1,6 +1,7 @@
 """Writes docs/flags.md from the config classes. A test keeps the two alike."""
 
 from argparse import SUPPRESS
+from collections import defaultdict
 from dataclasses import MISSING, Field, fields
 from enum import EnumMeta
 from pathlib import Path
@@ -61,11 +62,13 @@ def section(title: str, configs: dict[str, type]) -> str:
 
 def page() -> str:
     dorb_fairseq.register()
-    models = sorted(ours(MODEL_DATACLASS_REGISTRY).items())
+    models: dict[type, list[str]] = defaultdict(list)
+    for name, config in sorted(ours(MODEL_DATACLASS_REGISTRY).items()):
+        models[config].append(f"`--arch {name}`")
     sections = [
         section("Criteria", ours(CRITERION_DATACLASS_REGISTRY)),
         section("Tasks", dict(sorted(ours(TASK_DATACLASS_REGISTRY).items()))),
-        *(section(f"`--arch {name}`", {name: config}) for name, config in models),
+        *(section(", ".join(titles), {"": config}) for config, titles in models.items()),
         section("`--scoring dorb_NAME`", {"scoring": ScorerConfig}),
     ]
     return "\n".join([OPENING, *sections])

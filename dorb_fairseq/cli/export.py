@@ -10,7 +10,7 @@ from dorb_fairseq.files import read_lines
 
 def add_parser(commands: Any) -> None:
     parser = add_command(
-        commands, "export", _run, "write a checkpoint of --arch hf_seq2seq as a Hugging Face folder"
+        commands, "export", _run, "write a pretrained model's checkpoint as a Hugging Face folder"
     )
     parser.add_argument("checkpoint", type=Path, metavar="CHECKPOINT")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="folder to create")

@@ -17,7 +17,7 @@ import pyarrow
 
 from dorb_fairseq.corpora.table_columns import Columns
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.example import ALL_ROWS, Example
+from dorb_fairseq.example import ALL_ROWS, TURNS, Example
 from dorb_fairseq.files import writing
 from dorb_fairseq.limits import MAX_REFERENCES, example_excess
 from dorb_fairseq.text.normalise import fold
@@ -137,7 +137,7 @@ def _sizes(total: int, shares: Mapping[str, float | None], has_references: bool)
 
 
 def _examples(store: IO[bytes], inputs: Any, split: str, columns: Columns) -> Iterator[Example]:
-    """Every example has the same keys in its extras, whether one row made it or several."""
+    """Every example has the same columns in its extras, whether one row made it or several."""
     others, differing = columns.others, set[str]()
     for offsets in inputs:
         rows = []
@@ -145,9 +145,11 @@ def _examples(store: IO[bytes], inputs: Any, split: str, columns: Columns) -> It
             store.seek(offset)
             rows.append(Example(**json.loads(store.readline())))
         cells = [{**dict.fromkeys(others), **row.extras} for row in rows]
+        turns, *_ = [own.pop(TURNS, None) for own in cells]
         if len(rows) > 1:  # compared as JSON, in which 1 is not true
             differing.update(n for n in others if len({json.dumps(c[n]) for c in cells}) > 1)
         extras = {name: cells[0][name] for name in others} | ({ALL_ROWS: cells} if others else {})
+        extras |= {TURNS: turns} if turns else {}
         yield Example(rows[0].source, [text for row in rows for text in row.references], extras)
     if differing:
         logger.warning(

@@ -13,7 +13,7 @@ from typing import Any
 from dorb_fairseq.corpora.table_files import read_rows
 from dorb_fairseq.corpora.table_rows import Layout, Row, require_distinct
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.example import ALL_ROWS, TARGET_LANG, Example
+from dorb_fairseq.example import ALL_ROWS, TARGET_LANG, TURNS, Example
 from dorb_fairseq.text.normalise import name_key
 
 logger = logging.getLogger(__name__)
@@ -88,8 +88,8 @@ class Columns:
             self._spellings.setdefault(key, key if key == TARGET_LANG else name.strip())
         if len(self._spellings) > known:
             require_distinct(self._spellings, f"with {row.place}, the table")
-        if ALL_ROWS in self._spellings:
-            raise DorbError(f"{row.place}: the name {ALL_ROWS!r} is reserved: rename that column")
+        for name in filter(self._spellings.__contains__, (ALL_ROWS, TURNS)):
+            raise DorbError(f"{row.place}: the name {name!r} is reserved: rename that column")
 
     def _example(self, row: Row, path: Path) -> Example:
         found = {name: reference_columns(row, name, self._source) for name in self._targets}
@@ -104,18 +104,21 @@ class Columns:
                 f"{row.place} has no column {source!r}, only {list_columns(row)}: "
                 "choose with --source-column, or give --columns if there is no header"
             )
+        chat = {}
         if _is_chat(value):
             turns = [_turn(message, row, source) for message in value or ()]
             if turns and not targets and turns[-1][0].lower() in _ANSWERING_ROLES:
                 references, targets = [turns.pop()[1]], [source]
             value = turns[0][1] if len(turns) == 1 else "\n".join(map(": ".join, turns))
+            if len(turns) > 1:
+                chat = {TURNS: [{"role": _usual_role(x), "content": text} for x, text in turns]}
         if targets:
             self._with_targets.add(path)
         self._chosen.update(map(_key, (source, *targets)))
         rest = {
             self._spellings[_key(n)]: v for n, v in row.cells.items() if _key(n) != _key(source)
         }
-        return Example(_text(value, row, source), list(filter(None, references)), rest)
+        return Example(_text(value, row, source), list(filter(None, references)), rest | chat)
 
 
 def find(value: Any, name: str) -> Any:
@@ -182,6 +185,12 @@ def _turn(message: dict[str, Any], row: Row, column: str) -> tuple[str, str]:
             raise DorbError(f"{row.place} has a picture or another part without text in {column!r}")
         content = "".join(map(str, parts))
     return str(message.get("role") or message["from"]), _text(content, row, column)
+
+
+def _usual_role(role: str) -> str:
+    """As chat templates name it."""
+    role = role.lower()
+    return "assistant" if role in _ANSWERING_ROLES else "user" if role == "human" else role
 
 
 def _text(value: Any, row: Row, column: str) -> str:

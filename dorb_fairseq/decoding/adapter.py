@@ -14,7 +14,7 @@ from fairseq.models.transformer import TransformerEncoder, TransformerEncoderBas
 from torch import Tensor, nn
 
 from dorb_fairseq.decoding.generic import GenericStepper, copy_containers
-from dorb_fairseq.decoding.transformer.layout import Layout
+from dorb_fairseq.decoding.transformer import AnyLayout
 from dorb_fairseq.decoding.transformer.stock import is_plain_transformer, transformer_layout
 from dorb_fairseq.decoding.tree import PrefixTree, Stepper
 from dorb_fairseq.errors import DorbError
@@ -63,7 +63,7 @@ class LaidOutDecoder(SteppingDecoder, Protocol):
     opening: tuple[int, ...]  # tokens that start every output, and that beam search does not score
 
     @property
-    def layout(self) -> Callable[[Any], Layout] | None: ...
+    def layout(self) -> Callable[[Any], AnyLayout] | None: ...
 
 
 class ModelAdapter:
@@ -119,7 +119,7 @@ class ModelAdapter:
         encoded = encoder.forward_torchscript(rows_of(net_input, read))
         return encoder.reorder_encoder_out(encoded, places[:-1])
 
-    def layout_maker(self, max_steps: int) -> Callable[[Any], Layout] | None:
+    def layout_maker(self, max_steps: int) -> Callable[[Any], AnyLayout] | None:
         """From an encoded batch to its `Layout`, for a Transformer that the tuned path knows."""
         if is_plain_transformer(self.module):
             return partial(transformer_layout, self.decoder, max_steps=max_steps)

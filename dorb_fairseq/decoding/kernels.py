@@ -86,11 +86,15 @@ def attend_with_torch(
 
 
 def fused_attention(
-    queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float
+    queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scale: float
 ) -> Tensor:
-    """Without cuDNN's kernel, which is built anew for each shape: ours change at every token."""
+    """Causal if there is no mask. Several heads of queries may share one of keys and values.
+
+    Without cuDNN's kernel, which is built anew for each shape: ours change at every token.
+    """
+    kinds = {"is_causal": mask is None, "enable_gqa": keys.size(1) != queries.size(1)}
     with sdpa_kernel(_ANY_SHAPE) if queries.is_cuda else nullcontext():
-        return F.scaled_dot_product_attention(queries, keys, values, mask, scale=scale)
+        return F.scaled_dot_product_attention(queries, keys, values, mask, scale=scale, **kinds)
 
 
 @_compiled

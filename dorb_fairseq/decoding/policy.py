@@ -15,8 +15,7 @@ from dorb_fairseq.decoding.beam import Beam, search
 from dorb_fairseq.decoding.codec import Batch, TextCodec
 from dorb_fairseq.decoding.kernels import GREEDY
 from dorb_fairseq.decoding.rules import OutputRules
-from dorb_fairseq.decoding.transformer.packed import packed_scores
-from dorb_fairseq.decoding.transformer.stepper import TransformerStepper
+from dorb_fairseq.decoding.transformer import stepper_of, tree_scorer_of
 from dorb_fairseq.decoding.tree import PrefixTree, Stepper, decode
 
 logger = logging.getLogger(__name__)
@@ -95,13 +94,11 @@ class Policy:
         with torch.set_grad_enabled(is_reused and torch.is_grad_enabled()):
             encoded = model.encode(net_input, rows)
             layout = make_layout(encoded) if make_layout else None
-            self._stepper: Stepper = (
-                TransformerStepper(layout) if layout else model.stepper(encoded, tuned)
-            )
+            self._stepper: Stepper = stepper_of(layout) if layout else model.stepper(encoded, tuned)
         self._encoded = encoded if is_reused else None
         self._tree_scores: Callable[..., Tensor] | None = None
         if is_reused and layout:
-            self._tree_scores = partial(packed_scores, layout)
+            self._tree_scores = tree_scorer_of(layout)
         elif is_reused and tuned and isinstance(model.decoder, TreeDecoder):
             self._tree_scores = partial(model.decoder.tree_scores, encoded)
         self._weights = _WeightWatch(model.module)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dorb_fairseq.evaluation.metrics import Measurement
-from dorb_fairseq.example import ALL_ROWS, Example
+from dorb_fairseq.example import ALL_ROWS, TURNS, Example
 from dorb_fairseq.outcome import Change, Group
 
 _MOST_GROUPS = 12
@@ -49,7 +49,7 @@ def group_scores(
 
 
 def _columns(example: Example) -> dict[str, Any]:
-    return {name: cell for name, cell in example.extras.items() if name != ALL_ROWS}
+    return {name: cell for name, cell in example.extras.items() if name not in (ALL_ROWS, TURNS)}
 
 
 def _divide(cells: Sequence[Any]) -> dict[str, list[int]]:

@@ -13,8 +13,9 @@ from dorb_fairseq.decoding.beam import Beam
 from dorb_fairseq.decoding.codec import TextCodec
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.launch.save_dir import read_checkpoint
-from dorb_fairseq.models.config import Seq2SeqConfig
+from dorb_fairseq.models.config import HuggingFaceConfig
 from dorb_fairseq.models.hf.blueprint import INPUTS, Blueprint
+from dorb_fairseq.models.hf.causal import Causal
 from dorb_fairseq.models.hf.export import beam_in
 from dorb_fairseq.models.hf.seq2seq import Seq2Seq
 from dorb_fairseq.prepared.manifest import (
@@ -24,11 +25,9 @@ from dorb_fairseq.prepared.manifest import (
     read_manifest,
     write_manifest,
 )
-from dorb_fairseq.prepared.tokenizer import TokenizerVocabulary
-from dorb_fairseq.pretrained import HUB_NAME, load_config
+from dorb_fairseq.prepared.prompts import usual_length, vocabulary_for
+from dorb_fairseq.pretrained import HUB_NAME, is_decoder_only, load_config
 from dorb_fairseq.tasks.codec import build_codec
-
-_LONGEST_SOURCE = 1024  # tokens, as in `dorb prepare`
 
 
 @dataclass(frozen=True)
@@ -75,8 +74,9 @@ def load(name: str, data: Path | None, prefix: str | None = None, lang: str = "e
         task = _task_of_tokenizer(
             name, stored | ({} if prefix is None else {"prefix": prefix}), lang
         )
-    network = Seq2Seq.build_model(Seq2SeqConfig(hf_model=name), task)
-    return Model(network, task, beam_in(network.network.generation_config))
+    kind = Causal if is_decoder_only(name) else Seq2Seq
+    network = kind.build_model(HuggingFaceConfig(hf_model=name), task)
+    return Model(network, task, beam_in(network.network))
 
 
 def _load_checkpoint(path: Path, data: Path | None, lang: str) -> Model:
@@ -109,9 +109,8 @@ def _prepared_task(folder: Path) -> Any:
 def _task_of_tokenizer(name: str, options: dict[str, Any], lang: str) -> Any:
     """On a prepared folder without inputs, which is needed only until the task has read it."""
     options = {"tokenizer": name, "prefix": "", "spellings": {}} | options
-    vocabulary = TokenizerVocabulary(name)
-    longest = min(_LONGEST_SOURCE, vocabulary.tokenizer.model_max_length)
-    options["cut_at"] = options.get("cut_at") or longest
+    vocabulary = vocabulary_for(name)
+    options["cut_at"] = options.get("cut_at") or usual_length(name, vocabulary)
     splits = {"train": SplitCounts()}
     with tempfile.TemporaryDirectory() as scratch:
         vocabulary.save(folder := Path(scratch), ())

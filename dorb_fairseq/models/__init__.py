@@ -5,4 +5,4 @@ input), C the encoder's width, H the decoder's, V dictionary entries.
 """
 
 from dorb_fairseq.models import pointer_generator, question, top_down, webnlg  # noqa: F401
-from dorb_fairseq.models.hf import seq2seq  # noqa: F401
+from dorb_fairseq.models.hf import causal, seq2seq  # noqa: F401

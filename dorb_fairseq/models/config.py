@@ -59,9 +59,9 @@ class TopDownConfig(FairseqDataclass):
 
 
 @dataclass
-class Seq2SeqConfig(FairseqDataclass):
+class HuggingFaceConfig(FairseqDataclass):
     hf_model: Optional[str] = flag(
-        None, "a Hugging Face encoder-decoder, by name or folder; by default the --hf-tokenizer"
+        None, "a Hugging Face model, by name or folder; by default the --hf-tokenizer"
     )
     dropout: Optional[float] = flag(None, "replaces all of the model's own dropout rates", 0, 1)
     lora_rank: int = flag(0, "train only LoRA adapters of this rank; 0 trains all weights", 0)

@@ -17,13 +17,14 @@ from tqdm import tqdm
 
 from dorb_fairseq.corpora import Dropped
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.example import Example
+from dorb_fairseq.example import TURNS, Example
 from dorb_fairseq.files import staged_folder
 from dorb_fairseq.limits import example_excess
 from dorb_fairseq.prepared.examples import OFFSET, examples_path, from_line, offsets_path, to_line
 from dorb_fairseq.prepared.manifest import FORMAT_VERSION, Manifest, SplitCounts, write_manifest
 from dorb_fairseq.prepared.own_files import list_files, replace_own_files, require_replaceable
 from dorb_fairseq.prepared.pieces import PieceVocabulary
+from dorb_fairseq.prepared.prompts import PromptVocabulary
 from dorb_fairseq.prepared.token_file import token_writer
 from dorb_fairseq.prepared.vocabulary import RARE_WORDS, Vocabulary, cut
 from dorb_fairseq.prepared.words import WordVocabulary
@@ -99,7 +100,7 @@ def build_folder(
         if isinstance(vocabulary, str):
             vocabulary = _learn_vocabulary(spools["train"], settings)
         vocabulary.save(folder, langs)
-        version = 1
+        version = FORMAT_VERSION if isinstance(vocabulary, PromptVocabulary) else 1
         for split in splits:
             if _write_split(spools[split], folder, split, counts[split], vocabulary, settings):
                 version = FORMAT_VERSION
@@ -180,6 +181,7 @@ def _write_split(
     """Returns whether its tokens encode any white space but single spaces between words."""
     encoder = _Encoder(vocabulary, settings, split)
     too_long = f"over {settings.max_length} tokens"
+    cutters = (vocabulary.cut_source, cut)
     kept_despite: Counter[str] = Counter()
     prefix = f"{split}.{settings.source_lang}-{settings.target_lang}"
     # fairseq trains on pairs only, so sources without references get empty targets.
@@ -208,8 +210,8 @@ def _write_split(
                 kept_despite["no reference"] += 1
             for item in items:
                 offsets.write(OFFSET.pack(offset))
-                for append, ids in zip(sides, item, strict=False):
-                    append(cut(ids, settings.max_length) if settings.cuts else ids)
+                for append, shorten, ids in zip(sides, cutters, item, strict=False):
+                    append(shorten(ids, settings.max_length) if settings.cuts else ids)
             offset += lines.write(to_line(example))
             counts.inputs += 1
             counts.references += len(example.references)
@@ -240,7 +242,10 @@ class _Encoder:
             texts = [settings.training_source(example, x) for x in example.references]
         sources, targets, lost = {}, [], set()
         for text in dict.fromkeys(texts):
-            sources[text] = ids = vocabulary.source_ids(text, example.source)
+            if turns := example.extras.get(TURNS):
+                sources[text] = ids = vocabulary.chat_ids(text, turns)
+            else:
+                sources[text] = ids = vocabulary.source_ids(text, example.source)
             read = vocabulary.with_prefix(text)
             lost |= self._note(read, vocabulary.lost_in_source(read, ids, example.source))
         for text in map(settings.target, example.references or [""]):

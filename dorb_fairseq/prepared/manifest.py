@@ -10,7 +10,7 @@ from msgspec import convert
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import open_bytes
 
-# A folder gets version 2 only if its tokens encode line breaks, tabs or runs of spaces.
+# A folder gets version 2 only if its tokens encode line breaks, tabs, runs of spaces or prompts.
 # Any other stays at version 1, so that older releases can still read it.
 FORMAT_VERSION = 2
 MANIFEST_FILE = "manifest.json"

@@ -29,6 +29,7 @@ class TokenizerVocabulary(Vocabulary):
     """Its `symbols` include the special ones, so that each one's index is the model's id."""
 
     kind = "pretrained"
+    symbols: list[str]
 
     def __init__(
         self,
@@ -44,18 +45,7 @@ class TokenizerVocabulary(Vocabulary):
         self.tokenizer = tokenizer = _load_for_languages(name, langs)
         self.prefix, self._spellings = prefix.strip(" "), spellings or {}
         self.symbols = _symbols(tokenizer)
-        self.eos = tokenizer.eos_token_id
-        self._source_opening = self._opening(name, "text")
-        self.opening = self._opening(name, "text_target")  # BOS or a language tag, if any
-        # GPT-2 has one token for all these roles, and fairseq must tell the others from EOS.
-        self.pad = tokenizer.pad_token_id
-        if self.pad in (None, self.eos):
-            self.pad = len(self.symbols)
-            self.symbols.append(f"<id:{self.pad}>")
-        self.unk, self.bos = (
-            self.pad if index in (None, self.eos) else index
-            for index in (tokenizer.unk_token_id, tokenizer.bos_token_id)
-        )
+        self._find_roles(name)
         self._numbers = {symbol: index for index, symbol in enumerate(self.symbols)}
         self._space = "▁" if "▁" in self._numbers else "Ġ"  # SentencePiece's, or byte-level
         # A byte-level tokenizer can be told to read "</s>" as text. For others we spell it out.
@@ -137,6 +127,24 @@ class TokenizerVocabulary(Vocabulary):
 
     def __len__(self) -> int:
         return len(self.symbols)
+
+    def _find_roles(self, name: str) -> None:
+        tokenizer = self.tokenizer
+        self.eos = tokenizer.eos_token_id
+        self._source_opening = self._opening(name, "text")
+        self.opening = self._opening(name, "text_target")  # BOS or a language tag, if any
+        # GPT-2 has one token for all these roles, and fairseq must tell the others from EOS.
+        self.pad = tokenizer.pad_token_id
+        if self.pad in (None, self.eos):
+            self.pad = self._add_padding()
+        self.unk, self.bos = (
+            self.pad if index in (None, self.eos) else index
+            for index in (tokenizer.unk_token_id, tokenizer.bos_token_id)
+        )
+
+    def _add_padding(self) -> int:
+        self.symbols.append(f"<id:{len(self.symbols)}>")
+        return len(self.symbols) - 1
 
     def _respell(self, text: str) -> str:
         for marker, spelling in self._spellings.items():

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import ClassVar
 
+from dorb_fairseq.example import Turn
 from dorb_fairseq.text.normalise import tidy_spaces
 
 # fairseq puts these before the symbols of every dictionary file.
@@ -44,6 +45,13 @@ class Vocabulary(ABC):
     def source_ids(self, text: str, source: str = "") -> list[int]:
         """The same for what a model reads, where a vocabulary treats that differently."""
         return self.ids(text, source)
+
+    def chat_ids(self, text: str, turns: Sequence[Turn]) -> list[int]:
+        """The same for a chat, of which `text` has a line for each turn."""
+        return self.source_ids(text, text)
+
+    def cut_source(self, ids: list[int], limit: int) -> list[int]:
+        return cut(ids, limit)
 
     def with_prefix(self, source: str) -> str:
         """The text that `source_ids` spell."""

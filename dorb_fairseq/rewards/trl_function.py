@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.example import ALL_ROWS, Example
+from dorb_fairseq.example import ALL_ROWS, TURNS, Example
 from dorb_fairseq.text.normalise import name_key
 
 # A prepared folder keeps a table's references without their column's name. These are the usual.
@@ -82,6 +82,8 @@ class TrlFunction:
         if self._reads_chats:
             for name, role in (("prompts", "user"), ("completions", "assistant")):
                 arguments[name] = [[{"role": role, "content": text}] for text in arguments[name]]
+            pairs = zip(examples, arguments["prompts"], strict=True)
+            arguments["prompts"] = [e.extras.get(TURNS, prompt) for e, prompt in pairs]
         return self._call(arguments)
 
     def _columns(self, examples: Sequence[Example], reference_column: str) -> dict[str, Any]:
@@ -92,7 +94,8 @@ class TrlFunction:
             columns |= dict.fromkeys([reference_column, *names], firsts)
             columns["references"] = [list(example.references) for example in examples]
         spelling = {name_key(name): name for name in self._named}
-        for name in dict.fromkeys(name for e in examples for name in e.extras if name != ALL_ROWS):
+        names = [name for e in examples for name in e.extras if name not in (ALL_ROWS, TURNS)]
+        for name in dict.fromkeys(names):
             columns[spelling.get(name_key(name), name)] = [e.extras.get(name) for e in examples]
         return columns
 

@@ -21,7 +21,7 @@ from dorb_fairseq.prepared.examples import ItemExamples, read_examples
 from dorb_fairseq.prepared.loading import load_vocabulary
 from dorb_fairseq.prepared.manifest import Manifest, read_manifest, require_split
 from dorb_fairseq.prepared.tokenizer import TokenizerVocabulary
-from dorb_fairseq.prepared.vocabulary import Vocabulary, cut, dictionary_path
+from dorb_fairseq.prepared.vocabulary import Vocabulary, dictionary_path
 from dorb_fairseq.prepared.words import WordVocabulary
 from dorb_fairseq.rewards import Reward
 from dorb_fairseq.tasks.config import PreparedConfig
@@ -214,7 +214,7 @@ class PreparedTask(TranslationTask):
         texts = (from_one_line(line.removeprefix("\ufeff").strip()) for line in lines)
         self._typed_examples = list(map(self.read_typed, texts))
         ids = [self.vocabulary.source_ids(e.source, e.source) for e in self._typed_examples]
-        ids = [cut(row, self.longest_source or len(row)) for row in ids]
+        ids = [self.vocabulary.cut_source(row, self.longest_source or len(row)) for row in ids]
         return list(map(torch.tensor, ids)), list(map(len, ids))
 
     def build_dataset_for_inference(self, *args: Any, **kwargs: Any) -> Any:

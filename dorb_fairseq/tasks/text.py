@@ -46,7 +46,7 @@ class SummarizationTask(PreparedTask):
 
     def as_lines(self, output: str) -> str:
         """An output as rewards read it, with a sentence a line."""
-        if self.manifest.vocabulary == TokenizerVocabulary.kind:  # T5 cannot write a line break
+        if isinstance(self.vocabulary, TokenizerVocabulary):  # T5 cannot write a line break
             return sentence_lines(output)
         return with_line_breaks(output)
 

@@ -16,7 +16,7 @@ from dorb_fairseq.models.hf.blueprint import INPUTS, Blueprint
 from dorb_fairseq.models.hf.export import beam_in
 from dorb_fairseq.prepared.manifest import MANIFEST_FILE
 from dorb_fairseq.prepared.pieces import MODEL_FILE
-from dorb_fairseq.pretrained import load_model, portable_name
+from dorb_fairseq.pretrained import CAUSAL, SEQ2SEQ, is_decoder_only, load_model, portable_name
 from dorb_fairseq.tuning.settings import Flags, from_values
 from dorb_fairseq.tuning.stored_flags import flags_for, flat
 
@@ -40,16 +40,17 @@ def read_start(name: str) -> Start:
     register()
     if is_checkpoint(name):
         return _from_checkpoint(Path(name).expanduser().absolute())
-    network, name = load_model("AutoModelForSeq2SeqLM", name), portable_name(name)
+    arch, auto_class = ("hf_causal", CAUSAL) if is_decoder_only(name) else ("hf_seq2seq", SEQ2SEQ)
+    network, name = load_model(auto_class, name), portable_name(name)
     weights = dict(network.named_parameters())
     return Start(
         name,
         is_checkpoint=False,
         is_pretrained=True,
-        model_flags=from_values({"arch": "hf_seq2seq", "hf_model": name}),
+        model_flags=from_values({"arch": arch, "hf_model": name}),
         weights=sum(x.numel() for x in weights.values()),
         rate=guess_rate(weights),
-        beam=beam_in(network.generation_config),
+        beam=beam_in(network),
         vocabulary=_of_tokenizer(name, getattr(network.config, INPUTS, {})),
     )
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from dorb_fairseq.cli import main
-from tests import tiny_seq2seq, toy
+from tests import tiny_causal, tiny_seq2seq, toy
 
 
 @pytest.fixture(scope="session")
@@ -18,11 +18,14 @@ def pretrained(tmp_path_factory):
 
     @functools.cache
     def make(kind):
-        folder = kind if "/" in kind else tiny_seq2seq.save(kind, root / kind)
+        is_causal = kind in (*tiny_causal.KINDS, *tiny_causal.REAL)
+        save = tiny_causal.save if is_causal else tiny_seq2seq.save
+        folder = kind if "/" in kind else save(kind, root / kind)
         data = root / f"{kind.replace('/', '-')}-data"
         splits = f"--train {root}/train.jsonl --valid {root}/valid.jsonl --out {data}"
         assert main(f"prepare table {splits} --hf-tokenizer {folder} --prefix hen".split()) == 0
-        flags = f"--task text_to_text --arch hf_seq2seq --hf-model {folder}"
+        arch = "hf_causal" if is_causal else "hf_seq2seq"
+        flags = f"--task text_to_text --arch {arch} --hf-model {folder}"
         return SimpleNamespace(folder=folder, data=data, flags=flags)
 
     return make

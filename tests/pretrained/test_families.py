@@ -167,10 +167,10 @@ def test_mbart_25_is_refused(tmp_path, capsys, name):
 
 
 @pytest.mark.slow
-def test_a_decoder_only_model_lends_its_tokenizer_and_is_itself_refused(tmp_path):
+def test_a_decoder_only_model_lends_its_tokenizer_and_names_its_arch(tmp_path):
     from_hub(transformers.AutoConfig, "openai-community/gpt2")
     assert prepare(tmp_path, "openai-community/gpt2") == 0
-    with pytest.raises(DorbError, match="is not an encoder-decoder"):
+    with pytest.raises(DorbError, match=r"is not an encoder-decoder.*takes --arch hf_causal"):
         toy.build(tmp_path / "data", "--task wmt --arch hf_seq2seq")
     model, criterion, batch = toy.build(
         tmp_path / "data", f"--task wmt {toy.TRANSFORMER} --criterion scst"

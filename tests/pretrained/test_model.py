@@ -1,5 +1,7 @@
 """The wrapped model against transformers itself."""
 
+from itertools import product
+
 import pytest
 import torch
 from fairseq.dataclass.configs import GenerationConfig as GenerationFlags
@@ -8,7 +10,7 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
 from dorb_fairseq.decoding.adapter import without_dropout
 from dorb_fairseq.decoding.policy import RolloutBudget
 from dorb_fairseq.training import parts
-from tests import toy
+from tests import tiny_causal, toy
 from tests.memory import FOUR_SAMPLES, ONE_SAMPLE, peak_bytes
 from tests.stepping import drawn_log_probs, gradients
 
@@ -67,7 +69,7 @@ def test_logits_and_greedy_outputs_equal_those_of_transformers(pretrained, kind)
         assert found[0]["tokens"].equal(row[row != pad])
 
 
-@pytest.mark.parametrize("kind", ["t5", "bart", "pegasus"])
+@pytest.mark.parametrize("kind", ["t5", "bart", "pegasus", "qwen2", "gemma2"])
 @torch.no_grad()
 def test_beam_search_scores_its_outputs_as_a_whole_pass_does(pretrained, kind):
     system = pretrained(kind)
@@ -84,7 +86,10 @@ def test_beam_search_scores_its_outputs_as_a_whole_pass_does(pretrained, kind):
 
 @pytest.mark.parametrize(
     ("kind", "more"),
-    [*((kind, "") for kind in KINDS), ("t5", "--sampler generic"), ("t5", "--lora-rank 2")],
+    [
+        *((kind, "") for kind in (*KINDS, *tiny_causal.KINDS)),
+        *product(["t5", "gpt2", "qwen2"], ["--sampler generic", "--lora-rank 2"]),
+    ],
 )
 def test_outputs_are_drawn_from_the_models_own_distribution(pretrained, kind, more):
     system = pretrained(kind)

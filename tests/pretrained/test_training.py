@@ -1,4 +1,4 @@
-"""`--arch hf_seq2seq` under the real fairseq-train, for each task and criterion."""
+"""Pretrained models under the real fairseq-train, for each task and criterion."""
 
 import json
 import logging
@@ -19,7 +19,7 @@ SHORT = "--max-output-length 8 --max-update 2 --disable-validation"
 
 @pytest.mark.slow
 @pytest.mark.parametrize("criterion", ["scst", "dorb", "apdc", "mixer", "rl4nmt", "otrl"])
-@pytest.mark.parametrize("kind", ["t5", "bart", "marian", "pegasus"])
+@pytest.mark.parametrize("kind", ["t5", "bart", "marian", "pegasus", "gpt2", "qwen2", "opt"])
 def test_every_criterion_has_a_gradient_for_every_trained_weight(pretrained, kind, criterion):
     system = pretrained(kind)
     flags = f"{system.flags} --criterion {criterion} --rewards chrf --max-output-length 8"
@@ -63,8 +63,9 @@ def test_each_text_task_trains_and_generates(
 
 
 @pytest.mark.slow
-def test_a_run_with_lora_and_the_kl_penalty_resumes_exactly(pretrained, tmp_path, caplog):
-    system = pretrained("t5")
+@pytest.mark.parametrize("kind", ["t5", "llama"])
+def test_a_run_with_lora_and_the_kl_penalty_resumes_exactly(pretrained, tmp_path, caplog, kind):
+    system = pretrained(kind)
     flags = f"{system.flags} {SHORT} --criterion scst --rewards chrf --lora-rank 2 --kl-weight 1"
     flags += " --lr 1e-2 --log-interval 1"
     with caplog.at_level(logging.INFO):
@@ -79,8 +80,11 @@ def test_a_run_with_lora_and_the_kl_penalty_resumes_exactly(pretrained, tmp_path
 
 
 @pytest.mark.slow
-def test_lora_trains_only_adapters_and_passes_to_and_from_runs_without(pretrained, tmp_path):
-    system = pretrained("flan")
+@pytest.mark.parametrize(("kind", "layers"), [("flan", "q,v"), ("gpt2", "c_attn")])
+def test_lora_trains_only_adapters_and_passes_to_and_from_runs_without(
+    pretrained, tmp_path, kind, layers
+):
+    system = pretrained(kind)
     flags = f"{system.flags} --lr 1e-2 {SHORT}"
     plain = toy.train(system.data, tmp_path / "plain", flags)
     more = f"--criterion scst --rewards chrf --kl-weight 0.1 --finetune-from-model {plain}"
@@ -98,7 +102,7 @@ def test_lora_trains_only_adapters_and_passes_to_and_from_runs_without(pretraine
         toy.train(system.data, tmp_path / "lora", f"{flags} {more} --lora-rank 2 --lora-alpha 9")
 
     logits = []
-    for adapters in ("--lora-rank 2", "", "--lora-rank 3 --lora-alpha 5 --lora-modules q,v"):
+    for adapters in ("--lora-rank 2", "", f"--lora-rank 3 --lora-alpha 5 --lora-modules {layers}"):
         model, _, batch = toy.build(system.data, f"{flags} {adapters}")
         model.load_state_dict(dict(after))
         logits.append(model.eval()(**batch["net_input"])[0])
@@ -135,7 +139,7 @@ def test_wrong_models_and_flags_are_refused_by_name(pretrained, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["t5", "bart", "pegasus"])
+@pytest.mark.parametrize("kind", ["t5", "bart", "pegasus", "llama", "opt"])
 def test_candidates_are_decoded_as_fairseq_generate_does(pretrained, tmp_path, kind):
     system, decoding = pretrained(kind), "--beam 3 --max-len-b 7"
     flags = f"{system.flags} --criterion scst --rewards chrf --max-output-length 8 --max-update 1"

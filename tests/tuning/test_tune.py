@@ -5,6 +5,7 @@ import random
 import shutil
 from pathlib import Path
 
+import pyarrow
 import pytest
 import sacrebleu
 import torch
@@ -194,3 +195,24 @@ def test_the_real_programs_say_at_the_start_that_the_time_is_too_short(stock, in
     code, output = toy.run_program("dorb", "tune", *words)
     assert (code, "is too short" in output) == (1, True), output
     assert [path.name for path in Path("run/runs").iterdir()] == ["probe-8"]
+
+
+def test_a_decoder_only_model_is_tuned_on_a_saved_dataset(programs, pretrained, table):
+    def letters(outputs, examples):
+        return [sum(map(str.isascii, text)) / 8 for text in outputs]
+
+    rows = [json.loads(line) for line in table.read_text().splitlines()]
+    Path("saved").mkdir()
+    Path("saved/dataset_dict.json").write_text(json.dumps({"splits": ["train", "test"]}))
+    for split, own in (("train", rows[30:]), ("test", rows[:30])):
+        (folder := Path("saved", split)).mkdir()
+        (folder / "state.json").write_text('{"_data_files": [{"filename": "data.arrow"}]}')
+        data = pyarrow.Table.from_pylist([{"source": row["source"]} for row in own])
+        with pyarrow.ipc.new_stream(str(folder / "data.arrow"), data.schema) as file:
+            file.write_table(data)
+    flags = {"train": "saved", "rewards": letters, "lr": 3e-2, "max_len_b": 8, "batch_size": 8}
+    verdict = tune(model=pretrained("qwen3").folder, max_output_length=8, cpu=True, **flags)
+    assert programs.trainings["rewards"]["--arch"] == "hf_causal"
+    assert (verdict["improved"], verdict["inputs"]) == (True, 30)
+    sources, after = zip(*((x["source"], x["after"]) for x in changes()), strict=True)
+    assert dorb_fairseq.generate(list(sources), model="run/model") == list(after)

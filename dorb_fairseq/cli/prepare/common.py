@@ -11,12 +11,11 @@ from dorb_fairseq.corpora import Dropped
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.example import Example
 from dorb_fairseq.files import require_paths
+from dorb_fairseq.limits import USUAL_LENGTH
 
 SPLITS = ("train", "valid", "test")
 
 Reader = Callable[[list[Path], str], Iterable[Example | Dropped]]  # from a split's paths and name
-
-_MAX_LENGTH = 1024  # as fairseq's --max-source-positions
 
 
 def add_format(
@@ -122,7 +121,7 @@ def _add_vocabulary(parser: argparse.ArgumentParser) -> None:
     source.add_argument(
         "--hf-tokenizer",
         metavar="NAME_OR_FOLDER",
-        help="use this Hugging Face model's vocabulary, for --arch hf_seq2seq",
+        help="use this Hugging Face model's vocabulary, for --arch hf_seq2seq or hf_causal",
     )
     parser.add_argument(
         "--prefix", default="", help="with --hf-tokenizer, text before each source: 'summarize:'"
@@ -132,7 +131,7 @@ def _add_vocabulary(parser: argparse.ArgumentParser) -> None:
         type=count,
         metavar="N",
         help="most tokens of a text: longer ones are cut in a table or with --hf-tokenizer, and "
-        f"otherwise dropped from training (default: {_MAX_LENGTH}, or less if the tokenizer says)",
+        f"otherwise dropped from training (default: {USUAL_LENGTH}, or less if the model needs)",
     )
 
 
@@ -141,7 +140,7 @@ def _vocabulary_settings(
 ) -> dict[str, Any]:
     """Fields of `Settings`. `spellings` are a format's markers as a pretrained model reads them."""
     from dorb_fairseq.prepared.pieces import PieceVocabulary
-    from dorb_fairseq.prepared.tokenizer import TokenizerVocabulary
+    from dorb_fairseq.prepared.prompts import usual_length, vocabulary_for
     from dorb_fairseq.pretrained import portable_name
 
     given = "--hf-tokenizer" if args.hf_tokenizer else "--sentencepiece-model"
@@ -152,10 +151,10 @@ def _vocabulary_settings(
             raise DorbError("--prefix tells a pretrained model its task, and needs --hf-tokenizer")
         model = args.sentencepiece_model
         chosen = PieceVocabulary.load(model) if model else args.vocabulary
-        return {"vocabulary": chosen, "max_length": args.max_length or _MAX_LENGTH}
+        return {"vocabulary": chosen, "max_length": args.max_length or USUAL_LENGTH}
 
-    vocabulary = TokenizerVocabulary(args.hf_tokenizer, args.prefix, spellings, langs)
-    max_length = args.max_length or min(_MAX_LENGTH, vocabulary.tokenizer.model_max_length)
+    vocabulary = vocabulary_for(args.hf_tokenizer, args.prefix, spellings, langs)
+    max_length = args.max_length or usual_length(args.hf_tokenizer, vocabulary)
     if max_length <= len(vocabulary.source_ids("")):
         raise DorbError(f"--max-length {max_length} leaves no room for a source's own text")
     name = portable_name(args.hf_tokenizer)  # also the default of --hf-model

@@ -14,6 +14,7 @@ from dorb_fairseq.embeddings import load_embeddings
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.files import open_bytes
 from dorb_fairseq.objectives.prior import REFERENCE_SHARE, SHARE_RANGE, EmbeddingPrior
+from dorb_fairseq.prepared.loading import OF_TOKENIZERS
 from dorb_fairseq.prepared.manifest import MANIFEST_FILE, read_manifest
 from dorb_fairseq.prepared.pieces import MODEL_FILE, PieceVocabulary
 from dorb_fairseq.prepared.tokenizer import TOKENIZER_FOLDER, TokenizerVocabulary
@@ -52,10 +53,8 @@ def from_data(folder: Path, lang: str | None, embeddings: str) -> Lexicon:
         raise DorbError(f"there is no folder {folder}")
     if (folder / MANIFEST_FILE).exists():
         manifest = read_manifest(folder)
-        if manifest.vocabulary == TokenizerVocabulary.kind:
-            symbols = _readable_symbols(
-                TokenizerVocabulary(str(folder.absolute() / TOKENIZER_FOLDER))
-            )
+        if kind := OF_TOKENIZERS.get(manifest.vocabulary):
+            symbols = _readable_symbols(kind(str(folder.absolute() / TOKENIZER_FOLDER)))
             return Lexicon(symbols, [1] * len(symbols), _read_embeddings(embeddings, symbols))
         lang = lang or manifest.target_lang
     lang = lang or data_utils.infer_language_pair(str(folder))[1]

@@ -1,1 +1,1 @@
-"""`--arch hf_seq2seq`: a pretrained encoder-decoder of transformers as a fairseq model."""
+"""Pretrained models of transformers as fairseq models: `hf_seq2seq` and `hf_causal`."""

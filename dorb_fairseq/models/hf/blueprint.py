@@ -9,10 +9,13 @@ import torch
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.prepared.tokenizer import TokenizerVocabulary, fingerprint
 from dorb_fairseq.pretrained import (
+    CAUSAL,
+    SEQ2SEQ,
     import_transformers,
     load_tokenizer,
     portable_name,
     quiet_transformers,
+    stop_tokens,
 )
 
 FORMAT_VERSION = 1
@@ -35,6 +38,9 @@ class Blueprint:
     @classmethod
     def of(cls, name: str, network: Any, options: dict[str, Any]) -> "Blueprint":
         """`options` are those of the prepared folder."""
+        if not network.config.is_encoder_decoder:  # a checkpoint has no generation config
+            stops = stop_tokens(network.config, network.generation_config)
+            network.config.eos_token_id = sorted(stops) or None
         config = json.loads(network.config.to_json_string(use_diff=False))
         is_tied = network.get_output_embeddings().weight is network.get_input_embeddings().weight
         inputs = {key: options[key] for key in _OPTIONS if key in options}
@@ -53,6 +59,14 @@ class Blueprint:
         """As a prepared folder's options."""
         return {key: getattr(self, key) for key in _OPTIONS}
 
+    @property
+    def is_causal(self) -> bool:
+        return not self.config.get("is_encoder_decoder")
+
+    @property
+    def auto_class(self) -> str:
+        return CAUSAL if self.is_causal else SEQ2SEQ
+
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})
 
@@ -61,7 +75,7 @@ class Blueprint:
         transformers = import_transformers(self.name)
         with quiet_transformers():
             config = transformers.AutoConfig.for_model(**self.config)
-            network = transformers.AutoModelForSeq2SeqLM.from_config(config).float()
+            network = getattr(transformers, self.auto_class).from_config(config).float()
         if not self.has_tied_output:
             output = network.get_output_embeddings()
             output.weight = torch.nn.Parameter(output.weight.detach().clone())

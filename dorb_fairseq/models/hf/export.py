@@ -1,6 +1,7 @@
 """A checkpoint as a folder that `from_pretrained` loads without this package."""
 
 import argparse
+import copy
 import json
 import shutil
 from pathlib import Path
@@ -14,8 +15,9 @@ from dorb_fairseq.files import staged_folder
 from dorb_fairseq.models.hf import lora
 from dorb_fairseq.models.hf.blueprint import FINGERPRINT, INPUTS, Blueprint
 from dorb_fairseq.prepared.manifest import MANIFEST_FILE, read_manifest
+from dorb_fairseq.prepared.prompts import PromptVocabulary
 from dorb_fairseq.prepared.tokenizer import TOKENIZER_FOLDER, TokenizerVocabulary
-from dorb_fairseq.pretrained import LIBRARIES, import_transformers, quiet_transformers
+from dorb_fairseq.pretrained import LIBRARIES, import_transformers, quiet_transformers, stop_tokens
 
 _CARD = """\
 ---
@@ -24,14 +26,19 @@ library_name: transformers
 Fine-tuned with dorb_fairseq. It needs transformers {oldest} or later.
 
 ```python
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+from transformers import {auto_class}, AutoTokenizer
 
 tokenizer = AutoTokenizer.from_pretrained(folder)
-model = AutoModelForSeq2SeqLM.from_pretrained(folder)
-inputs = tokenizer({prefix!a} + text, return_tensors="pt", truncation=True)
-print(tokenizer.decode(model.generate(**inputs)[0], skip_special_tokens=True))
+model = {auto_class}.from_pretrained(folder)
+{inputs}
+output = model.generate(**inputs)[0{start}]
+print(tokenizer.decode(output, skip_special_tokens=True))
 ```
 {markers}"""
+_PLAIN_INPUTS = 'inputs = tokenizer({prefix!a} + text, return_tensors="pt", truncation=True)'
+_CHAT_INPUTS = """\
+chat = [{{"role": "user", "content": {prefix!a} + text}}]
+inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")"""
 
 
 def export(
@@ -42,7 +49,7 @@ def export(
         blueprint, data, weights = _read(checkpoint)
         saved = data / TOKENIZER_FOLDER
         tokenizer = tokenizer or (str(saved) if saved.is_dir() else blueprint.name)
-        vocabulary = TokenizerVocabulary(tokenizer)
+        vocabulary = (PromptVocabulary if blueprint.is_causal else TokenizerVocabulary)(tokenizer)
         blueprint.check_vocabulary(vocabulary, f"the tokenizer of {tokenizer}")
 
         network = blueprint.build()
@@ -52,19 +59,24 @@ def export(
         network.generation_config = _generation_config(network, vocabulary, blueprint.name, beam)
         network.config.update({INPUTS: blueprint.inputs})
         network.config.task_specific_params = None  # the starting model's prefixes and beams
-        if blueprint.cut_at:
-            vocabulary.tokenizer.model_max_length = blueprint.cut_at
-        if vocabulary.splits_controls and not _is_flattened(data):  # a "</s>" in an input is text
-            vocabulary.tokenizer.init_kwargs["split_special_tokens"] = True
-            vocabulary.tokenizer.split_special_tokens = True
+        if not blueprint.is_causal:  # whose prompts hold special tokens, and are cut in the middle
+            _tokenize_as_trained(vocabulary, blueprint, data)
         with quiet_transformers():
             network.save_pretrained(folder)
             vocabulary.tokenizer.save_pretrained(folder)
         _make_ordinary(vocabulary.added_text, folder)
-        (folder / "README.md").write_text(_card(blueprint) + notes, encoding="utf-8")
+        (folder / "README.md").write_text(_card(blueprint, vocabulary) + notes, encoding="utf-8")
         for weights_file in folder.glob("*.safetensors"):  # or only their owner could read them
             shutil.copymode(folder / "README.md", weights_file)
     return blueprint.prefix
+
+
+def _tokenize_as_trained(vocabulary: TokenizerVocabulary, blueprint: Blueprint, data: Path) -> None:
+    if blueprint.cut_at:
+        vocabulary.tokenizer.model_max_length = blueprint.cut_at
+    if vocabulary.splits_controls and not _is_flattened(data):  # a "</s>" in an input is text
+        vocabulary.tokenizer.init_kwargs["split_special_tokens"] = True
+        vocabulary.tokenizer.split_special_tokens = True
 
 
 def _require_new(out: Path) -> None:
@@ -81,7 +93,9 @@ def _read(checkpoint: Path) -> tuple[Blueprint, Path, lora.Weights]:
     except Exception as error:  # torch, pickle and zip each have errors of their own
         raise DorbError(f"{checkpoint} is not a fairseq checkpoint, or is damaged") from error
     if not model.get("hf_blueprint"):
-        raise DorbError(f"{checkpoint} is of --arch {model['_name']}; only hf_seq2seq is exported")
+        raise DorbError(
+            f"{checkpoint} is of --arch {model['_name']}; only hf_seq2seq and hf_causal export"
+        )
     blueprint = Blueprint.from_json(model["hf_blueprint"])
     return blueprint, Path(task["data"]), lora.merged(state["model"])
 
@@ -90,8 +104,11 @@ def _as_dict(flags: Any) -> Any:
     return vars(flags) if isinstance(flags, argparse.Namespace) else flags
 
 
-def beam_in(config: Any) -> Beam:
-    """From a `GenerationConfig`, whose lengths count EOS, and in the older names the start too."""
+def beam_in(network: Any) -> Beam:
+    """From its `GenerationConfig`, whose lengths count EOS, and in older names the start too."""
+    config = copy.copy(network.generation_config)
+    if not network.config.is_encoder_decoder:  # there the start is a whole prompt
+        config.max_length = config.min_length = None
     longest = config.max_new_tokens or (config.max_length or Beam.max_len_b + 2) - 1
     return Beam(
         beam=config.num_beams or 1,
@@ -105,14 +122,22 @@ def beam_in(config: Any) -> Beam:
 def _generation_config(network: Any, vocabulary: TokenizerVocabulary, name: str, beam: Beam) -> Any:
     """Decoding as training scored it, in place of the starting model's settings."""
     search = {"num_beams": beam.beam, "length_penalty": beam.lenpen, "early_stopping": True}
-    spare = range(len(vocabulary), network.get_input_embeddings().num_embeddings)
+    size = network.get_input_embeddings().num_embeddings
+    banned = [x for x in (vocabulary.pad, *range(len(vocabulary), size)) if x < size]
+    if network.config.is_encoder_decoder:
+        tokens = {
+            "decoder_start_token_id": network.config.decoder_start_token_id,
+            "forced_bos_token_id": next(iter(vocabulary.opening), None),
+            "eos_token_id": vocabulary.eos,
+            "pad_token_id": vocabulary.pad,
+        }
+    else:
+        stops = {vocabulary.eos} | stop_tokens(network.config, vocabulary.tokenizer)
+        tokens = {"eos_token_id": sorted(stops), "pad_token_id": vocabulary.eos}
     return import_transformers(name).GenerationConfig(
-        decoder_start_token_id=network.config.decoder_start_token_id,
-        eos_token_id=vocabulary.eos,
-        pad_token_id=vocabulary.pad,
-        forced_bos_token_id=next(iter(vocabulary.opening), None),
+        **tokens,
         forced_eos_token_id=vocabulary.eos,
-        suppress_tokens=[vocabulary.pad, *spare],
+        suppress_tokens=banned or None,
         min_new_tokens=max(beam.min_len, 1),
         max_new_tokens=beam.max_len_b + 1,
         no_repeat_ngram_size=beam.no_repeat_ngram_size or None,
@@ -147,11 +172,18 @@ def _is_flattened(data: Path) -> bool:
     return (data / MANIFEST_FILE).is_file() and not read_manifest(data).keeps_spacing
 
 
-def _card(blueprint: Blueprint) -> str:
+def _card(blueprint: Blueprint, vocabulary: TokenizerVocabulary) -> str:
     spellings = blueprint.spellings.items()
     rows = [f"- `{marker}` as `{text}`\n" for marker, text in spellings if text.strip()]
     markers = (
         "".join(["\nInputs spell the task's markers in plain text:\n\n", *rows]) if rows else ""
     )
     prefix = f"{blueprint.prefix} " if blueprint.prefix else ""
-    return _CARD.format(prefix=prefix, markers=markers, oldest=LIBRARIES["transformers"][1])
+    is_chat = isinstance(vocabulary, PromptVocabulary) and vocabulary.has_template
+    return _CARD.format(
+        oldest=LIBRARIES["transformers"][1],
+        auto_class=blueprint.auto_class,
+        inputs=(_CHAT_INPUTS if is_chat else _PLAIN_INPUTS).format(prefix=prefix),
+        start=', inputs["input_ids"].size(1) :' if blueprint.is_causal else "",
+        markers=markers,
+    )

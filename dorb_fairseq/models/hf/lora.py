@@ -13,21 +13,31 @@ Weights = dict[str, Tensor]
 
 ALPHA = "lora_alpha"  # its key among the weights
 _DOWN, _UP, _BASE = ".lora_A.default.weight", ".lora_B.default.weight", ".base_layer."
+_TRANSPOSED = "lora_is_transposed"  # a buffer in each adapted layer whose weight is [in, out]
 
 
 def add_adapters(network: Any, rank: int, alpha: int, modules: str | None) -> None:
     """In place. All other weights are frozen."""
     peft = import_extra("peft", "--lora-rank")
+    from transformers.pytorch_utils import Conv1D  # GPT-2's linear layer
+
     linear = {
         name.rpartition(".")[2]
         for name, layer in network.named_modules()
-        if isinstance(layer, torch.nn.Linear) and layer is not network.get_output_embeddings()
+        if isinstance(layer, torch.nn.Linear | Conv1D)
+        and layer is not network.get_output_embeddings()
     }
     chosen = set(split_list(modules)) if modules else linear
     if not chosen or chosen - linear:
         raise DorbError(f"--lora-modules {modules} must be among {', '.join(sorted(linear))}")
-    config = peft.LoraConfig(r=rank, lora_alpha=alpha, target_modules=sorted(chosen))
+    is_transposed = any(isinstance(layer, Conv1D) for layer in network.modules())
+    config = peft.LoraConfig(
+        r=rank, lora_alpha=alpha, target_modules=sorted(chosen), fan_in_fan_out=is_transposed
+    )
     peft.inject_adapter_in_model(config, network)
+    for layer in network.modules():
+        if isinstance(getattr(layer, "base_layer", None), Conv1D):
+            layer.register_buffer(_TRANSPOSED, torch.tensor(True))
 
 
 def merged(weights: Weights) -> Weights:
@@ -35,11 +45,13 @@ def merged(weights: Weights) -> Weights:
     plain = {
         key.replace(_BASE, "."): weight
         for key, weight in weights.items()
-        if key != ALPHA and not key.endswith((_DOWN, _UP))
+        if not _is_of_adapter(key)
     }
     for layer in (key.removesuffix(_DOWN) for key in weights if key.endswith(_DOWN)):
         down, up = weights[layer + _DOWN], weights[layer + _UP]
-        plain[f"{layer}.weight"] = plain[f"{layer}.weight"] + weights[ALPHA] / len(down) * up @ down
+        change = weights[ALPHA] / len(down) * up @ down
+        change = change.T if f"{layer}.{_TRANSPOSED}" in weights else change
+        plain[f"{layer}.weight"] = plain[f"{layer}.weight"] + change
     return plain
 
 
@@ -52,7 +64,11 @@ def adapted(saved: Weights, own: Weights) -> Weights:
 
     if adapters(saved) == adapters(own):
         return saved
-    fresh = {key: x for key, x in own.items() if key == ALPHA or key.endswith((_DOWN, _UP))}
+    fresh = {key: x for key, x in own.items() if _is_of_adapter(key)}
     fresh |= {key: x * 0 for key, x in fresh.items() if key.endswith(_UP)}  # so they add nothing
     names = {key.replace(_BASE, "."): key for key in own}
     return fresh | {names.get(key, key): weight for key, weight in merged(saved).items()}
+
+
+def _is_of_adapter(key: str) -> bool:
+    return key == ALPHA or key.endswith((_DOWN, _UP, _TRANSPOSED))

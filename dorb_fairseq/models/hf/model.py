@@ -1,21 +1,23 @@
 """The model as fairseq builds, trains and loads it."""
 
 import logging
+from abc import abstractmethod
+from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
-from fairseq.models import FairseqEncoderDecoderModel, register_model
+from fairseq.models import FairseqEncoderDecoderModel
 from torch import Tensor
 
 from dorb_fairseq.decoding.adapter import projecting_only
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.flags import check_ranges
 from dorb_fairseq.models.base import FolderTask
-from dorb_fairseq.models.config import Seq2SeqConfig
+from dorb_fairseq.models.config import HuggingFaceConfig
 from dorb_fairseq.models.hf import lora
 from dorb_fairseq.models.hf.blueprint import FINGERPRINT, Blueprint
-from dorb_fairseq.models.hf.encoder_decoder import Decoder, Encoder
+from dorb_fairseq.models.hf.halves import NetworkDecoder, NetworkEncoder
 from dorb_fairseq.models.hf.precision import in_place_of_float16
 from dorb_fairseq.prepared.tokenizer import TokenizerVocabulary
 from dorb_fairseq.pretrained import load_model
@@ -23,14 +25,18 @@ from dorb_fairseq.pretrained import load_model
 logger = logging.getLogger(__name__)
 
 
-@register_model("hf_seq2seq", dataclass=Seq2SeqConfig)
-class Seq2Seq(FairseqEncoderDecoderModel):
+class HuggingFaceModel(FairseqEncoderDecoderModel):
+    auto_class: ClassVar[str]  # of transformers
+    halves: ClassVar[tuple[type[NetworkEncoder], type[NetworkDecoder]]]
+    vocabulary_kind: ClassVar[str]  # of the folders that it reads
+
     is_pretrained = True  # so RL may start without a checkpoint
     takes_wanted = True
     has_new_adapters = False  # whether the loaded checkpoint had other LoRA adapters, or none
 
     def __init__(self, network: Any, blueprint: Blueprint, task: Any) -> None:
-        super().__init__(Encoder(task.source_dictionary), Decoder(task.target_dictionary))
+        encoder, decoder = self.halves
+        super().__init__(encoder(task.source_dictionary), decoder(task.target_dictionary))
         self.network, self.blueprint = network, blueprint
         self.encoder.attach(network)
         self.decoder.attach(network)
@@ -41,28 +47,27 @@ class Seq2Seq(FairseqEncoderDecoderModel):
                 module.requires_grad_(False)
 
     @classmethod
-    def build_model(cls, cfg: Seq2SeqConfig, task: Any) -> "Seq2Seq":
+    def build_model(cls, cfg: HuggingFaceConfig, task: Any) -> "HuggingFaceModel":
         _check_flags(cfg)
         is_prepared = isinstance(task, FolderTask)
         vocabulary = task.vocabulary if is_prepared else None
         stored = cfg.hf_blueprint if is_prepared and task.is_restoring else None
         blueprint = Blueprint.from_json(stored) if stored else None
         name = cfg.hf_model or (blueprint.name if blueprint else _model_of_tokenizer(task))
-        network = blueprint.build() if blueprint else load_model("AutoModelForSeq2SeqLM", name)
-        if not isinstance(vocabulary, TokenizerVocabulary):
+        network = blueprint.build() if blueprint else load_model(cls.auto_class, name)
+        if not (
+            isinstance(vocabulary, TokenizerVocabulary) and vocabulary.kind == cls.vocabulary_kind
+        ):
             raise DorbError(
                 f"{name} cannot read this data's vocabulary: "
                 f"run `dorb prepare` with --hf-tokenizer {name}, and use the task that it names"
             )
         blueprint = blueprint or Blueprint.of(name, network, task.manifest.options)
         blueprint.check_vocabulary(vocabulary, str(task.folder))
-        _check_network(name, network, vocabulary)
+        _check_size(name, network, vocabulary)
 
         model = cls(network, blueprint, task)
-        if (task.longest_source or 0) > (positions := model.encoder.max_positions()):
-            raise DorbError(
-                f"{name} reads {positions} tokens: prepare with --max-length {positions}"
-            )
+        model.fit_to(task, name)
         if cfg.dropout is not None:
             _set_dropout(network, cfg.dropout)
         if cfg.lora_rank:
@@ -70,6 +75,10 @@ class Seq2Seq(FairseqEncoderDecoderModel):
             lora.add_adapters(network, cfg.lora_rank, alpha, cfg.lora_modules)
             model.register_buffer(lora.ALPHA, torch.tensor(alpha))
         return model.train()
+
+    @abstractmethod
+    def fit_to(self, task: Any, name: str) -> None:
+        """Takes what it needs to know of the task's data, or refuses it."""
 
     def forward(
         self,
@@ -93,19 +102,28 @@ class Seq2Seq(FairseqEncoderDecoderModel):
             state_dict.clear()
             state_dict.update(fitting)
 
-    def half(self) -> "Seq2Seq":
+    def half(self) -> "HuggingFaceModel":
         return self.to(in_place_of_float16(self.network.config))
 
+    def _apply(self, change: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """Rotary frequencies stay in float32, as transformers loads them: positions need that."""
+        exact = {name: x for name, x in self.named_buffers() if name.endswith("inv_freq")}
+        super()._apply(change, recurse)
+        for name, frequencies in exact.items():
+            owner, _, field = name.rpartition(".")
+            setattr(self.get_submodule(owner), field, frequencies.to(self.get_buffer(name).device))
+        return self
 
-def _check_flags(cfg: Seq2SeqConfig) -> None:
-    check_ranges(Seq2SeqConfig, cfg)
+
+def _check_flags(cfg: HuggingFaceConfig) -> None:
+    check_ranges(HuggingFaceConfig, cfg)
     if not cfg.lora_rank and (cfg.lora_alpha or cfg.lora_modules):
         raise DorbError("--lora-alpha and --lora-modules have no effect without --lora-rank")
 
 
 def _model_of_tokenizer(task: Any) -> str:
     if not (isinstance(task, FolderTask) and isinstance(task.vocabulary, TokenizerVocabulary)):
-        raise DorbError("--arch hf_seq2seq needs a folder from `dorb prepare --hf-tokenizer MODEL`")
+        raise DorbError("this --arch needs a folder from `dorb prepare --hf-tokenizer MODEL`")
     name = task.manifest.options["tokenizer"]
     logger.info(
         "the model is %s, whose tokenizer prepared the data; --hf-model names another", name
@@ -113,14 +131,9 @@ def _model_of_tokenizer(task: Any) -> str:
     return name
 
 
-def _check_network(name: str, network: Any, vocabulary: TokenizerVocabulary) -> None:
-    if getattr(network.config, "decoder_start_token_id", None) is None:
-        raise DorbError(f"the config of {name} has no decoder_start_token_id")
-    tokenizer = vocabulary.tokenizer
-    if tokenizer.pad_token_id != vocabulary.pad or vocabulary.eos not in tokenizer("").input_ids:
-        raise DorbError(f"the tokenizer of {name} must have a padding token, and end texts in EOS")
+def _check_size(name: str, network: Any, vocabulary: TokenizerVocabulary) -> None:
     size = network.get_input_embeddings().num_embeddings
-    if set(range(size, len(vocabulary))) - set(tokenizer.all_special_ids):
+    if set(range(size, len(vocabulary))) - {vocabulary.pad, *vocabulary.tokenizer.all_special_ids}:
         raise DorbError(
             f"the tokenizer of {name} has {len(vocabulary):,} tokens, and its model {size:,}: "
             "call resize_token_embeddings and save it again"

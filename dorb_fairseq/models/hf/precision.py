@@ -8,7 +8,7 @@ import torch
 
 logger = logging.getLogger(__name__)
 
-_OVERFLOWING = ("t5", "pegasus")  # parts of a model type, as in mt5 and bigbird_pegasus
+_OVERFLOWING = ("t5", "pegasus", "gemma")  # parts of a model type, as in mt5 and bigbird_pegasus
 _FIRST_GPU_WITH_BFLOAT16 = (8, 0)  # compute capability
 
 
