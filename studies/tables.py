@@ -1,4 +1,4 @@
-"""Draws the tables of docs/results.md from studies/results/. A test keeps the two alike."""
+"""Draws the pages of results from the files in studies/results/. A test keeps them alike."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -16,7 +16,7 @@ from studies.design import START, PaperStudy, Study, TimedStudy
 from studies.stored import Record
 from studies.timed import EARLY_ROUND, at_best_penalty
 
-PAGE = Path(__file__).parents[1] / "docs/results.md"
+PAGES = (Path(__file__).parents[1] / "docs/results.md", stored.RESULTS / "README.md")
 _SLOT = re.compile(r"(<!-- (\w+) of ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 _TEST_HEADINGS = ("Difference (95% interval)", "p")
 _NOTHING = "No results are stored yet."
@@ -191,4 +191,5 @@ def _markdown(headings: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
 
 
 if __name__ == "__main__":
-    write_whole(PAGE, filled(PAGE.read_text(encoding="utf-8")).encode())
+    for page in PAGES:
+        write_whole(page, filled(page.read_text(encoding="utf-8")).encode())

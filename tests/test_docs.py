@@ -10,7 +10,9 @@ from dorb_fairseq import cli
 from tests import toy
 
 PAGES = sorted(
-    page for where in ("*.md", "docs/*.md", "examples/**/*.md") for page in toy.ROOT.glob(where)
+    page
+    for where in ("*.md", "docs/*.md", "examples/**/*.md", "studies/**/*.md")
+    for page in toy.ROOT.glob(where)
 )
 
 

@@ -402,6 +402,7 @@ def test_stored_scores_were_made_with_the_flags_of_the_catalog(path):
         assert (len(row["runs"]), len(row["search"])) == (method.seeds, len(rates) or 1)
 
 
-def test_the_page_of_results_is_current():
-    page = tables.PAGE.read_text(encoding="utf-8")
+@pytest.mark.parametrize("path", tables.PAGES, ids=lambda path: path.name)
+def test_the_pages_of_results_are_current(path):
+    page = path.read_text(encoding="utf-8")
     assert page == tables.filled(page), "run python -m studies.tables"
