@@ -23,6 +23,7 @@ _KINDS = {
     "AutoModelForSequenceClassification": "a trained text classifier",
 }
 _SHOWN_CHARACTERS = 300
+_NO_LIMIT = 100_000  # for a model with relative positions
 # On a GPU, transformers would download kernels and swap them in for torch's layers. Those for eval
 # mode, in which we take the policy gradient, need have no backward pass. A model's config can
 # name an attention kernel too.
@@ -80,6 +81,11 @@ def is_decoder_only(name: str) -> bool:
     )
 
 
+def positions_of(config: Any) -> int:
+    text = config if config.is_encoder_decoder else config.get_text_config()
+    return getattr(text, "max_position_embeddings", None) or getattr(text, "max_seq_len", _NO_LIMIT)
+
+
 def stop_tokens(*owners: Any) -> set[int]:
     """Of configs and tokenizers, each of which names one, several or none."""
     named = (getattr(owner, "eos_token_id", None) for owner in owners)
@@ -117,8 +123,10 @@ def load_model(auto_class: str, name: str, kind: str | None = None, **kwargs: An
                 arch = "hf_seq2seq" if config.is_encoder_decoder else "hf_causal"
                 advice = f", which takes --arch {arch}" if is_other_arch else ""
                 raise DorbError(f"{name} is not {kind}: its type is {config.model_type}{advice}")
+            # Cast later, the constants of a model that was saved in bfloat16 would stay rounded.
+            kwargs = _NO_KERNELS | {"dtype": torch.float32} | kwargs
             model, report = loader.from_pretrained(
-                source, trust_remote_code=False, output_loading_info=True, **_NO_KERNELS, **kwargs
+                source, trust_remote_code=False, output_loading_info=True, **kwargs
             )
         # A bare encoder's pooler is often left out, and feeds only a classifier.
         spare = ("pooler.",) if auto_class == "AutoModel" else ()

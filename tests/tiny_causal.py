@@ -14,7 +14,8 @@ END, OPEN, CLOSE = "<|endoftext|>", "<|open|>", "<|close|>"
 _TURNS = (
     "{% if messages[0].role != 'system' %}<|open|>system\nHi.<|close|>\n{% endif %}"
     "{% for x in messages %}<|open|>{{ x.role }}\n{{ x.content }}<|close|>\n{% endfor %}"
-    "{% if add_generation_prompt %}<|open|>assistant\n{% endif %}"
+    "{% if add_generation_prompt %}<|open|>assistant\n"
+    "{% if enable_thinking is not false %}<think>{% endif %}{% endif %}"
 )
 _BRACKETS = (
     "<s>{% for x in messages %}{% if x.role == 'system' %}{{ raise_exception('no system') }}"
@@ -36,6 +37,7 @@ def _tokenizer(kind):
     tokenizer = transformers.GPT2Tokenizer(numbers, [("Ġ", "a")], pad_token=END)
     if kind in ("qwen2", "qwen3", "gemma2"):  # a turn ends in another token than EOS
         tokenizer.add_tokens([OPEN, CLOSE], special_tokens=True)
+        tokenizer.add_tokens("<think>")
         tokenizer.chat_template = _TURNS
     return tokenizer
 
@@ -52,12 +54,18 @@ def _config(kind, tokenizer):
     own = {
         "gpt2": {"scale_attn_by_inverse_layer_idx": True},
         "mistral": grouped | {"sliding_window": 5},
-        "gemma2": grouped | {"sliding_window": 5, "final_logit_softcapping": 3.0},
+        "gemma2": grouped
+        | {
+            "hidden_size": 24,
+            "tie_word_embeddings": False,
+            "sliding_window": 5,
+            "final_logit_softcapping": 3.0,
+        },
         "opt": {"ffn_dim": 24, "word_embed_proj_dim": 8},
         "bloom": {},
         "mamba": {"state_size": 2},
     }
-    return transformers.AutoConfig.for_model(kind, **sizes, **own.get(kind, grouped))
+    return transformers.AutoConfig.for_model(kind, **sizes | own.get(kind, grouped))
 
 
 def save(kind, folder):
@@ -68,8 +76,8 @@ def save(kind, folder):
         for weight in model.parameters():
             weight += 0.3 * torch.randn_like(weight)  # away from initial zeros and ones
     if kind == "qwen2":  # so many that some outputs stop early
-        stops = tokenizer.convert_tokens_to_ids([END, CLOSE, *"!$%&'*+@^~#;=?ABCDEFG"])
-        model.generation_config.eos_token_id = stops
-    model.save_pretrained(folder)
+        stops = tokenizer.convert_tokens_to_ids([END, CLOSE])
+        model.generation_config.eos_token_id = [*stops, *range(100, 190, 5)]  # bytes past ASCII
+    model.to(torch.bfloat16 if kind == "gemma2" else torch.float32).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder

@@ -91,7 +91,7 @@ def outputs_of(args: argparse.Namespace, given: list[Example] | None = None) -> 
     if args.split:
         dataset = inputs.of_split(model, args.split)
     elif filled:
-        dataset = inputs.of_texts(model, [x.source for x in filled], args.sentencepiece_model)
+        dataset = inputs.of_texts(model, filled, args.sentencepiece_model)
     else:
         return [""] * len(given)
     network = model.network.cuda() if torch.cuda.is_available() and not args.cpu else model.network

@@ -97,21 +97,18 @@ class Columns:
         self._unseen_targets = [name for name in self._unseen_targets if not found[name]]
         references = [text for name in targets for text in texts_of(row, name)]
         # Beside a chat, a column `source` often names the corpus that the chat came from.
-        chats = (name for name in self._chats if not targets and _is_chat(find(row.cells, name)))
+        chats = (name for name in self._chats if not targets and is_chat(find(row.cells, name)))
         source = next(chats, self._source)
         if (value := find(row.cells, source)) is MISSING:
             raise DorbError(
                 f"{row.place} has no column {source!r}, only {list_columns(row)}: "
                 "choose with --source-column, or give --columns if there is no header"
             )
-        chat = {}
-        if _is_chat(value):
-            turns = [_turn(message, row, source) for message in value or ()]
-            if turns and not targets and turns[-1][0].lower() in _ANSWERING_ROLES:
-                references, targets = [turns.pop()[1]], [source]
-            value = turns[0][1] if len(turns) == 1 else "\n".join(map(": ".join, turns))
-            if len(turns) > 1:
-                chat = {TURNS: [{"role": _usual_role(x), "content": text} for x, text in turns]}
+        chat: dict[str, Any] = {}
+        if is_chat(value):
+            value, answers, chat = read_chat(row, source, is_answered=not targets)
+            if answers:
+                references, targets = answers, [source]
         if targets:
             self._with_targets.add(path)
         self._chosen.update(map(_key, (source, *targets)))
@@ -154,7 +151,7 @@ def reference_columns(row: Row, name: str, source: str = "") -> list[str]:
 def texts_of(row: Row, name: str) -> list[str]:
     """A cell's text, the texts of its list, or the last message of its chat. Any may be blank."""
     value = find(row.cells, name)
-    if value and _is_chat(value):
+    if value and is_chat(value):
         value = _turn(value[-1], row, name)[1]
     return [_text(item, row, name) for item in (value if isinstance(value, list) else [value])]
 
@@ -169,11 +166,22 @@ def list_columns(row: Row) -> str:
     return ", ".join(shown[:_LISTED]) + (", ..." if len(shown) > _LISTED else "")
 
 
-def _is_chat(value: Any) -> bool:
+def is_chat(value: Any) -> bool:
     """In OpenAI's or ShareGPT's form. An empty one counts, as corpora have a few."""
     if not isinstance(value, list):
         return value is None
     return all(isinstance(m, dict) and (m.get("role") or m.get("from")) for m in value)
+
+
+def read_chat(row: Row, column: str, is_answered: bool) -> tuple[str, list[str], dict[str, Any]]:
+    """Its source, any answer that ends it, and the extras that keep a source's several turns."""
+    turns = [_turn(message, row, column) for message in find(row.cells, column) or ()]
+    has_answer = is_answered and turns and turns[-1][0].lower() in _ANSWERING_ROLES
+    answers = [turns.pop()[1]] if has_answer else []
+    if len(turns) < 2:
+        return "".join(text for _, text in turns), answers, {}
+    messages = [{"role": _usual_role(role), "content": text} for role, text in turns]
+    return "\n".join(map(": ".join, turns)), answers, {TURNS: messages}
 
 
 def _turn(message: dict[str, Any], row: Row, column: str) -> tuple[str, str]:

@@ -13,7 +13,9 @@ from dorb_fairseq.corpora.json_files import read_json, read_json_lines
 from dorb_fairseq.corpora.table_columns import (
     MISSING,
     find,
+    is_chat,
     list_columns,
+    read_chat,
     reference_columns,
     texts_of,
 )
@@ -157,6 +159,13 @@ def _stem(name: str) -> str:
 def _example(row: Row, names: Sequence[str], side: Side) -> Example:
     if all(find(row.cells, name) is MISSING for name in names):
         raise DorbError(f"{row.place} has no column {names[0]!r}, only {list_columns(row)}")
+    others = {n: cell for n, cell in row.cells.items() if name_key(n) not in map(name_key, names)}
+    extras = {**others, ALL_ROWS: [row.cells]}
+    if side.flag == "--source-column":  # as `dorb prepare table` reads a source
+        if is_chat(find(row.cells, names[0])):
+            text, _, turns = read_chat(row, names[0], is_answered=True)
+            return Example("", [text], extras | turns)
+        return Example("", [text for name in names for text in texts_of(row, name)], extras)
     texts = [text.strip() for name in names for text in texts_of(row, name)]
     source = first_text(row.cells, side.source_names)
     match find(row.cells, names[0]):  # which may be a chat
@@ -164,8 +173,7 @@ def _example(row: Row, names: Sequence[str], side: Side) -> Example:
             raise DorbError(f"{row.place} has a chat without an answer: end it with an empty one")
         case [*earlier, {"role": _} | {"from": _}] if earlier and side.source_names:
             source = first_text({"chat": earlier}, ["chat"])  # `source` may name its corpus
-    others = {n: cell for n, cell in row.cells.items() if name_key(n) not in map(name_key, names)}
-    return Example(source, texts, {**others, ALL_ROWS: [row.cells]})
+    return Example(source, texts, extras)
 
 
 def read_lines_or_table(path: Path, side: Side) -> list[str] | dict[str, Example]:

@@ -2,14 +2,17 @@
 
 from argparse import Namespace
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.example import Example
 from dorb_fairseq.generation.model import Model
 from dorb_fairseq.tasks.base import PreparedTask
 from dorb_fairseq.tasks.captioning import CaptioningTask
 from dorb_fairseq.tasks.detokenizer import find_style, real_symbols
+from dorb_fairseq.tasks.text import TextToTextTask
 from dorb_fairseq.text.lines import to_one_line
 
 
@@ -25,15 +28,17 @@ def of_split(model: Model, split: str) -> Any:
     return dataset
 
 
-def of_texts(model: Model, sources: Sequence[str], pieces: Path | None) -> Any:
+def of_texts(model: Model, examples: Sequence[Example], pieces: Path | None) -> Any:
     """`pieces` is a SentencePiece model, for a stock checkpoint that names none."""
-    task = model.task
+    task, sources = model.task, [example.source for example in examples]
     if task.source_dictionary is None or isinstance(task, CaptioningTask):
         raise DorbError("this model does not read text: give its inputs as --data and --split")
     if not isinstance(task, PreparedTask):
         tokens = task.get_interactive_tokens_and_lengths(sources, _encoder(model, sources, pieces))
     elif pieces:
         raise DorbError("--sentencepiece-model has no effect, since this model has its vocabulary")
+    elif isinstance(task, TextToTextTask):  # whose sources keep their spacing and turns
+        tokens = task.tokens_of([replace(x, references=[]) for x in examples])
     else:
         tokens = task.get_interactive_tokens_and_lengths(list(map(to_one_line, sources)), str)
     return task.build_dataset_for_inference(*tokens)

@@ -25,7 +25,7 @@ from dorb_fairseq.prepared.manifest import (
     read_manifest,
     write_manifest,
 )
-from dorb_fairseq.prepared.prompts import usual_length, vocabulary_for
+from dorb_fairseq.prepared.prompts import length_limit, vocabulary_for
 from dorb_fairseq.pretrained import HUB_NAME, is_decoder_only, load_config
 from dorb_fairseq.tasks.codec import build_codec
 
@@ -110,7 +110,7 @@ def _task_of_tokenizer(name: str, options: dict[str, Any], lang: str) -> Any:
     """On a prepared folder without inputs, which is needed only until the task has read it."""
     options = {"tokenizer": name, "prefix": "", "spellings": {}} | options
     vocabulary = vocabulary_for(name)
-    options["cut_at"] = options.get("cut_at") or usual_length(name, vocabulary)
+    options["cut_at"] = length_limit(name, vocabulary, options.get("cut_at"))
     splits = {"train": SplitCounts()}
     with tempfile.TemporaryDirectory() as scratch:
         vocabulary.save(folder := Path(scratch), ())

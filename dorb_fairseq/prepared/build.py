@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from dorb_fairseq.corpora import Dropped
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.example import TURNS, Example
+from dorb_fairseq.example import Example
 from dorb_fairseq.files import staged_folder
 from dorb_fairseq.limits import example_excess
 from dorb_fairseq.prepared.examples import OFFSET, examples_path, from_line, offsets_path, to_line
@@ -242,10 +242,7 @@ class _Encoder:
             texts = [settings.training_source(example, x) for x in example.references]
         sources, targets, lost = {}, [], set()
         for text in dict.fromkeys(texts):
-            if turns := example.extras.get(TURNS):
-                sources[text] = ids = vocabulary.chat_ids(text, turns)
-            else:
-                sources[text] = ids = vocabulary.source_ids(text, example.source)
+            sources[text] = ids = vocabulary.input_ids(text, example)
             read = vocabulary.with_prefix(text)
             lost |= self._note(read, vocabulary.lost_in_source(read, ids, example.source))
         for text in map(settings.target, example.references or [""]):

@@ -1,18 +1,19 @@
 """A decoder-only model's vocabulary: sources become its prompts, and targets continue them."""
 
-import os
-import re
-from collections.abc import Mapping, Sequence
+from bisect import bisect
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import groupby
 
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.example import Turn
+from dorb_fairseq.example import TURNS, Example, Turn
 from dorb_fairseq.limits import USUAL_LENGTH
 from dorb_fairseq.prepared.tokenizer import TokenizerVocabulary
-from dorb_fairseq.pretrained import is_decoder_only, load_config
+from dorb_fairseq.pretrained import is_decoder_only, load_config, positions_of
 
 _SEAM = "\ufdd0"  # which Unicode keeps for a program's own use; no token may span it
 _ANSWER = "\ufdd1"
+_SHORTEST_MESSAGE = 16  # tokens; a chat with too many messages for that loses its middle ones
 
 
 class PromptVocabulary(TokenizerVocabulary):
@@ -25,32 +26,35 @@ class PromptVocabulary(TokenizerVocabulary):
         return bool(self.tokenizer.chat_template)
 
     def source_ids(self, text: str, source: str = "") -> list[int]:
-        return self.chat_ids(text, [{"role": "user", "content": text}])
+        return self.input_ids(text, Example(text, []))
 
-    def chat_ids(self, text: str, turns: Sequence[Turn]) -> list[int]:
+    def input_ids(self, text: str, example: Example) -> list[int]:
         if not self.has_template:
-            first, *rest = self._as_text(self.with_prefix(text)).split(_SEAM)
+            first, *rest = self._as_text(self.with_prefix(text), self._specials).split(_SEAM)
             ids = self.tokenizer(first, verbose=False).input_ids or [self.eos]
             return [*ids, *self._continued(rest), self.eos]
-        *earlier, last = turns
+        *earlier, last = example.extras.get(TURNS) or [{"role": "user", "content": text}]
         turns = [*earlier, {**last, "content": self.with_prefix(last["content"])}]
-        safe = [{**turn, "content": self._as_text(turn["content"])} for turn in turns]
+        safe = [{**x, "content": self._as_text(x["content"], self._markers)} for x in turns]
         first, *rest = self._render(safe, is_prompt=True).split(_SEAM)
         return [*self._plain(first), *self._continued(rest), self.eos]
 
     def ids(self, text: str, source: str = "") -> list[int]:
         is_spaced = not self.has_template and source[-1:].isspace()
         gap = "" if is_spaced or not text else self._gap
-        return [*self._continued((gap + self._as_text(text)).split(_SEAM)), self.eos]
+        return [
+            *self._continued((gap + self._as_text(text, self._specials)).split(_SEAM)),
+            self.eos,
+        ]
 
     def cut_source(self, ids: list[int], limit: int) -> list[int]:
-        """In the middle, since a template and an instruction stand at the two ends."""
+        """The longest messages lose their middles: roles and instructions stand at the ends."""
         if len(ids) <= limit:
             return ids
-        one, other = self.source_ids("a"), self.source_ids("b")
-        opening = len(os.path.commonprefix([one, other]))  # noqa: RUF071
-        head = opening + max(limit - len(one) + 1, 0) // 2
-        return ids[:head] + ids[head - limit :]
+        runs = [list(run) for _, run in groupby(ids, set(self._markers.values()).__contains__)]
+        too_long = bisect(range(limit), limit, key=lambda x: sum(min(len(run), x) for run in runs))
+        longest = max(too_long - 1, _SHORTEST_MESSAGE)
+        return _ends([token for run in runs for token in _ends(run, longest)], limit)
 
     def lost_in_source(self, text: str, ids: Sequence[int], source: str = "") -> set[str]:
         return self.lost_characters(text, self.ids(text))
@@ -70,6 +74,13 @@ class PromptVocabulary(TokenizerVocabulary):
     def _specials(self) -> dict[str, int]:
         added = self.tokenizer.added_tokens_decoder
         return {token.content: index for index, token in added.items() if token.special}
+
+    @cached_property
+    def _markers(self) -> dict[str, int]:
+        """Those, and any other added tokens that the template writes."""
+        added, template = self.tokenizer.get_added_vocab(), str(self.tokenizer.chat_template)
+        own = {text: index for text, index in added.items() if text.strip() and text in template}
+        return own | self._specials
 
     @cached_property
     def _around_answer(self) -> tuple[str, str]:
@@ -92,8 +103,9 @@ class PromptVocabulary(TokenizerVocabulary):
         from jinja2 import TemplateError
 
         try:
+            # Rewards are for the answer, and a reasoning model's thoughts would take its place.
             return self.tokenizer.apply_chat_template(
-                list(turns), tokenize=False, add_generation_prompt=is_prompt
+                list(turns), tokenize=False, add_generation_prompt=is_prompt, enable_thinking=False
             )
         except TemplateError as error:
             roles = ", ".join(turn["role"] for turn in turns)
@@ -101,14 +113,12 @@ class PromptVocabulary(TokenizerVocabulary):
                 f"the chat template of {self._name} refuses a chat of {roles}: {error}"
             ) from error
 
-    @cached_property
-    def _inside_special(self) -> re.Pattern[str]:
-        starts = (f"{re.escape(x[0])}(?={re.escape(x[1:])})" for x in self._specials if x[1:])
-        return re.compile("|".join(starts) or "(?!)")
-
-    def _as_text(self, text: str) -> str:
-        """With a seam in whatever looks like a special token, so that no text ends a turn."""
-        return self._inside_special.sub(rf"\g<0>{_SEAM}", self._respell(text))
+    def _as_text(self, text: str, tokens: Iterable[str]) -> str:
+        """With a seam in whatever looks like one of the tokens, so that no text ends a turn."""
+        text = self._respell(text)
+        for token in filter(text.__contains__, tokens):
+            text = text.replace(token, token[0] + _SEAM + token[1:])
+        return text
 
     def _plain(self, text: str) -> list[int]:
         options = {"add_special_tokens": False, "split_special_tokens": False, "verbose": False}
@@ -137,9 +147,22 @@ def vocabulary_for(
     return kind(name, prefix, spellings, langs)
 
 
-def usual_length(name: str, vocabulary: TokenizerVocabulary) -> int:
-    """The default of `--max-length`. A prompt and its output share a model's positions."""
+def length_limit(name: str, vocabulary: TokenizerVocabulary, asked: int | None = None) -> int:
+    """`--max-length`, or its default. A prompt and its output share a model's positions."""
     if not isinstance(vocabulary, PromptVocabulary):
-        return min(USUAL_LENGTH, vocabulary.tokenizer.model_max_length)
-    positions = getattr(load_config(name), "max_position_embeddings", 2 * USUAL_LENGTH)
-    return min(USUAL_LENGTH, positions // 2)
+        return asked or min(USUAL_LENGTH, vocabulary.tokenizer.model_max_length)
+    positions = positions_of(load_config(name))
+    require_room(name, positions, limit := asked or min(USUAL_LENGTH, positions // 2))
+    return limit
+
+
+def require_room(name: str, positions: int, max_length: int) -> None:
+    if 2 * max_length > positions:
+        raise DorbError(
+            f"{name} reads {positions} tokens of a prompt and its output together: "
+            f"prepare with --max-length {positions // 2}"
+        )
+
+
+def _ends(ids: list[int], count: int) -> list[int]:
+    return ids if len(ids) <= count else ids[: count // 2] + ids[count // 2 - count :]

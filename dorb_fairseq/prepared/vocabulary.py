@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import ClassVar
 
-from dorb_fairseq.example import Turn
+from dorb_fairseq.example import Example
 from dorb_fairseq.text.normalise import tidy_spaces
 
 # fairseq puts these before the symbols of every dictionary file.
@@ -46,9 +46,9 @@ class Vocabulary(ABC):
         """The same for what a model reads, where a vocabulary treats that differently."""
         return self.ids(text, source)
 
-    def chat_ids(self, text: str, turns: Sequence[Turn]) -> list[int]:
-        """The same for a chat, of which `text` has a line for each turn."""
-        return self.source_ids(text, text)
+    def input_ids(self, text: str, example: Example) -> list[int]:
+        """`source_ids`, or those of the example's own turns for a model that reads chats."""
+        return self.source_ids(text, example.source)
 
     def cut_source(self, ids: list[int], limit: int) -> list[int]:
         return cut(ids, limit)

@@ -212,8 +212,12 @@ class PreparedTask(TranslationTask):
     ) -> tuple[list[Tensor], list[int]]:
         # fairseq reads --input itself, and leaves a byte order mark in place.
         texts = (from_one_line(line.removeprefix("\ufeff").strip()) for line in lines)
-        self._typed_examples = list(map(self.read_typed, texts))
-        ids = [self.vocabulary.source_ids(e.source, e.source) for e in self._typed_examples]
+        return self.tokens_of(list(map(self.read_typed, texts)))
+
+    def tokens_of(self, examples: Sequence[Example]) -> tuple[list[Tensor], list[int]]:
+        """Of new inputs, with their lengths, for `build_dataset_for_inference`."""
+        self._typed_examples = examples
+        ids = [self.vocabulary.input_ids(example.source, example) for example in examples]
         ids = [self.vocabulary.cut_source(row, self.longest_source or len(row)) for row in ids]
         return list(map(torch.tensor, ids)), list(map(len, ids))
 

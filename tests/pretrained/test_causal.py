@@ -40,7 +40,8 @@ def prompt(tokenizer, text):
     if not tokenizer.chat_template:
         return tokenizer(text).input_ids
     chat = [{"role": "user", "content": text}]
-    return tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
+    options = {"add_generation_prompt": True, "enable_thinking": False}
+    return tokenizer.apply_chat_template(chat, **options)["input_ids"]
 
 
 def greedy(own, tokenizer, text, stops):
@@ -194,8 +195,16 @@ def test_a_model_of_the_other_kind_and_too_long_a_prompt_are_refused(pretrained,
     with pytest.raises(DorbError, match="cannot read this data's vocabulary"):
         toy.build(t5.data, gpt2.flags)
     table = gpt2.data.with_name("train.jsonl")
-    dorb_fairseq.prepare(
-        "table", train=table, hf_tokenizer=gpt2.folder, max_length=256, out=tmp_path / "data"
-    )
     with pytest.raises(DorbError, match="together: prepare with --max-length 128"):
-        toy.build(tmp_path / "data", gpt2.flags)
+        dorb_fairseq.prepare(train=table, hf_tokenizer=gpt2.folder, max_length=129, out=tmp_path)
+
+
+@pytest.mark.slow
+def test_the_longest_prompt_and_output_fit_the_positions(pretrained, tmp_path):
+    system, text, printed = pretrained("gpt2"), "z" * 300, []
+    checkpoint = toy.train(system.data, tmp_path / "run", f"{system.flags} --max-update 1")
+    assert main(f"export {checkpoint} --out {tmp_path}/out --min-len 128".split()) == 0
+    code = re.search("```python(.*)```", (tmp_path / "out/README.md").read_text(), re.DOTALL)[1]
+    exec(code, {"folder": tmp_path / "out", "text": text[:123], "print": printed.append})
+    ours = dorb_fairseq.generate([text], model=checkpoint, beam=1, min_len=128)
+    assert ours[0].strip() == printed[0].strip() != ""

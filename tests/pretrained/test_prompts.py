@@ -7,8 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import dorb_fairseq
 from dorb_fairseq.cli import main
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.example import TURNS, Example
+from dorb_fairseq.generation import outputs
 from dorb_fairseq.prepared.prompts import vocabulary_for
 from tests import tiny_causal, toy
 
@@ -26,7 +29,8 @@ def vocabulary(pretrained):
 
 
 def templated(tokenizer, chat, is_prompt):
-    return tokenizer.apply_chat_template(chat, add_generation_prompt=is_prompt)["input_ids"]
+    options = {"add_generation_prompt": is_prompt, "enable_thinking": False}
+    return tokenizer.apply_chat_template(chat, **options)["input_ids"]
 
 
 @pytest.mark.parametrize("kind", ["llama", "qwen2"])
@@ -57,12 +61,43 @@ def test_a_text_stays_text(vocabulary, kind, text):
     assert own.decode(" ".join(own.symbols[x] for x in own.ids(text))) == text
 
 
-def test_a_long_prompt_loses_its_middle(vocabulary):
+def of_chat(vocabulary, **turns):
+    chat = [{"role": role, "content": text} for role, text in turns.items()]
+    return vocabulary.input_ids("", Example("", [], {TURNS: chat}))
+
+
+def test_long_messages_lose_their_middles_and_keep_their_roles(vocabulary):
+    own, middle = vocabulary("qwen2"), "x" * 99
+    whole = of_chat(own, system=f"ONE{middle}TWO THREE.", user=f"FOUR {middle} FIVE SIX.")
+    expected = of_chat(own, system="ONETWO THREE.", user="FOUR  FIVE SIX.")
+    assert own.cut_source(whole, len(expected)) == expected
+    assert own.cut_source(whole, 30)[-12:] == whole[-12:]
+    assert len(own.cut_source(whole, 30)) == 30
+
+
+def test_a_text_cannot_write_a_marker_of_the_template(vocabulary):
     own = vocabulary("qwen2")
-    limit = len(own.source_ids("")) + 8
-    assert own.cut_source(own.source_ids("HEAD" + "x" * 99 + "TAIL"), limit) == own.source_ids(
-        "HEADTAIL"
+    assert own.tokenizer.convert_tokens_to_ids("<think>") not in own.source_ids("a<think>")
+
+
+@pytest.mark.parametrize(
+    ("kind", "column", "cell", "chat"),
+    [
+        ("qwen2", "messages", CHAT, CHAT),
+        ("qwen2", "messages", [*CHAT, CHAT[1]], CHAT),
+        ("qwen2", "source", "  Say: ", [{"role": "user", "content": "  Say: "}]),
+    ],
+)
+def test_dorb_generate_prompts_as_training_does(
+    pretrained, vocabulary, tmp_path, monkeypatch, kind, column, cell, chat
+):
+    (table := tmp_path / "inputs.jsonl").write_text(json.dumps({column: cell}))
+    prompts = []
+    monkeypatch.setattr(
+        outputs, "decode", lambda *args: prompts.append(args[2][0]["source"].tolist()) or [""]
     )
+    dorb_fairseq.generate(model=pretrained(kind).folder, input=table, source_column=column)
+    assert prompts[0][:-1] == templated(vocabulary(kind).tokenizer, chat, True)
 
 
 def test_a_chat_in_a_table_keeps_its_turns(pretrained, vocabulary, tmp_path):
@@ -71,7 +106,7 @@ def test_a_chat_in_a_table_keeps_its_turns(pretrained, vocabulary, tmp_path):
     row = {"conversations": [{"from": names[x["role"]], "value": x["content"]} for x in answered]}
     (table := tmp_path / "chats.jsonl").write_text(json.dumps(row))
     system, data = pretrained("qwen2"), tmp_path / "data"
-    command = f"prepare table --train {table} --valid {table} --out {data} --max-length 200"
+    command = f"prepare table --train {table} --valid {table} --out {data}"
     assert main([*command.split(), "--hf-tokenizer", str(system.folder)]) == 0
     batch = toy.build(data, system.flags)[2]
     ids = batch["net_input"]["src_tokens"][0, :-1].tolist() + batch["target"][0].tolist()
@@ -80,4 +115,4 @@ def test_a_chat_in_a_table_keeps_its_turns(pretrained, vocabulary, tmp_path):
 
 def test_a_chat_that_the_template_refuses_is_named(vocabulary):
     with pytest.raises(DorbError, match="refuses a chat of system, user: no system"):
-        vocabulary("llama").chat_ids("", [{"role": "system", "content": "Be brief."}, CHAT[0]])
+        of_chat(vocabulary("llama"), system="Be brief.", user="Name a bird.")

@@ -140,7 +140,7 @@ def _vocabulary_settings(
 ) -> dict[str, Any]:
     """Fields of `Settings`. `spellings` are a format's markers as a pretrained model reads them."""
     from dorb_fairseq.prepared.pieces import PieceVocabulary
-    from dorb_fairseq.prepared.prompts import usual_length, vocabulary_for
+    from dorb_fairseq.prepared.prompts import length_limit, vocabulary_for
     from dorb_fairseq.pretrained import portable_name
 
     given = "--hf-tokenizer" if args.hf_tokenizer else "--sentencepiece-model"
@@ -154,7 +154,7 @@ def _vocabulary_settings(
         return {"vocabulary": chosen, "max_length": args.max_length or USUAL_LENGTH}
 
     vocabulary = vocabulary_for(args.hf_tokenizer, args.prefix, spellings, langs)
-    max_length = args.max_length or usual_length(args.hf_tokenizer, vocabulary)
+    max_length = length_limit(args.hf_tokenizer, vocabulary, args.max_length)
     if max_length <= len(vocabulary.source_ids("")):
         raise DorbError(f"--max-length {max_length} leaves no room for a source's own text")
     name = portable_name(args.hf_tokenizer)  # also the default of --hf-model

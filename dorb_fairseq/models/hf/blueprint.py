@@ -75,7 +75,9 @@ class Blueprint:
         transformers = import_transformers(self.name)
         with quiet_transformers():
             config = transformers.AutoConfig.for_model(**self.config)
-            network = getattr(transformers, self.auto_class).from_config(config).float()
+            network = getattr(transformers, self.auto_class).from_config(
+                config, dtype=torch.float32
+            )
         if not self.has_tied_output:
             output = network.get_output_embeddings()
             output.weight = torch.nn.Parameter(output.weight.detach().clone())

@@ -12,12 +12,11 @@ from torch import Tensor
 
 from dorb_fairseq.decoding.transformer.layout import Linear
 from dorb_fairseq.decoding.transformer.prompted import PromptLayout
-from dorb_fairseq.errors import DorbError
 from dorb_fairseq.models.config import HuggingFaceConfig
 from dorb_fairseq.models.hf.causal_layouts import layout_maker
 from dorb_fairseq.models.hf.halves import IMPOSSIBLE, Encoded, NetworkDecoder, NetworkEncoder
 from dorb_fairseq.models.hf.model import HuggingFaceModel
-from dorb_fairseq.prepared.prompts import PromptVocabulary
+from dorb_fairseq.prepared.prompts import PromptVocabulary, require_room
 from dorb_fairseq.pretrained import CAUSAL, stop_tokens
 
 
@@ -35,7 +34,8 @@ class Decoder(NetworkDecoder):
         return self._layout if layout_maker(self.network.config) else None
 
     def stepper(self, encoded: Encoded) -> "CacheStepper | PassStepper":
-        has_cache = self.cache_name and hasattr(self.network.config, "num_attention_heads")
+        config = self.network.config.get_text_config()
+        has_cache = self.cache_name and hasattr(config, "num_attention_heads")
         return CacheStepper(self, encoded) if has_cache else PassStepper(self, encoded)
 
     def max_positions(self) -> int:
@@ -144,12 +144,8 @@ class Causal(HuggingFaceModel):
     auto_class, halves, vocabulary_kind = CAUSAL, (Encoder, Decoder), PromptVocabulary.kind
 
     def fit_to(self, task: Any, name: str) -> None:
-        positions, vocabulary = self.encoder.max_positions(), task.vocabulary
-        if task.longest_source >= positions:
-            raise DorbError(
-                f"{name} reads {positions} tokens of a prompt and its output together: "
-                f"prepare with --max-length {positions // 2}"
-            )
+        vocabulary = task.vocabulary
+        require_room(name, self.encoder.max_positions(), task.longest_source)
         self.decoder.longest_prompt = task.longest_source
         stops = stop_tokens(self.network.config, vocabulary.tokenizer) - {vocabulary.eos}
         self.decoder.other_stops = tuple(sorted(x for x in stops if x < vocabulary.pad))

@@ -4,6 +4,7 @@ import argparse
 import copy
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,13 @@ from dorb_fairseq.models.hf.blueprint import FINGERPRINT, INPUTS, Blueprint
 from dorb_fairseq.prepared.manifest import MANIFEST_FILE, read_manifest
 from dorb_fairseq.prepared.prompts import PromptVocabulary
 from dorb_fairseq.prepared.tokenizer import TOKENIZER_FOLDER, TokenizerVocabulary
-from dorb_fairseq.pretrained import LIBRARIES, import_transformers, quiet_transformers, stop_tokens
+from dorb_fairseq.pretrained import (
+    LIBRARIES,
+    import_transformers,
+    positions_of,
+    quiet_transformers,
+    stop_tokens,
+)
 
 _CARD = """\
 ---
@@ -38,7 +45,9 @@ print(tokenizer.decode(output, skip_special_tokens=True))
 _PLAIN_INPUTS = 'inputs = tokenizer({prefix!a} + text, return_tensors="pt", truncation=True)'
 _CHAT_INPUTS = """\
 chat = [{{"role": "user", "content": {prefix!a} + text}}]
-inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")"""
+inputs = tokenizer.apply_chat_template(
+    chat, add_generation_prompt=True, enable_thinking=False, return_tensors="pt"
+)"""
 
 
 def export(
@@ -56,11 +65,13 @@ def export(
         weights.pop(FINGERPRINT, None)
         network.load_state_dict({key.removeprefix("network."): x for key, x in weights.items()})
         network.config.tie_word_embeddings = blueprint.has_tied_output
+        if blueprint.is_causal:  # as in training, an output has the positions that no prompt takes
+            room = positions_of(network.config) - (blueprint.cut_at or 0)
+            beam = replace(beam, max_len_b=min(beam.max_len_b, room))
         network.generation_config = _generation_config(network, vocabulary, blueprint.name, beam)
         network.config.update({INPUTS: blueprint.inputs})
         network.config.task_specific_params = None  # the starting model's prefixes and beams
-        if not blueprint.is_causal:  # whose prompts hold special tokens, and are cut in the middle
-            _tokenize_as_trained(vocabulary, blueprint, data)
+        _tokenize_as_trained(vocabulary, blueprint, data)
         with quiet_transformers():
             network.save_pretrained(folder)
             vocabulary.tokenizer.save_pretrained(folder)
@@ -74,7 +85,8 @@ def export(
 def _tokenize_as_trained(vocabulary: TokenizerVocabulary, blueprint: Blueprint, data: Path) -> None:
     if blueprint.cut_at:
         vocabulary.tokenizer.model_max_length = blueprint.cut_at
-    if vocabulary.splits_controls and not _is_flattened(data):  # a "</s>" in an input is text
+    # A "</s>" in an input is then text. But a prompt needs its template's special tokens.
+    if vocabulary.splits_controls and not (blueprint.is_causal or _is_flattened(data)):
         vocabulary.tokenizer.init_kwargs["split_special_tokens"] = True
         vocabulary.tokenizer.split_special_tokens = True
 

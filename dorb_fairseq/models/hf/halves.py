@@ -17,9 +17,9 @@ from torch import Tensor
 from dorb_fairseq.decoding.transformer import stepper_of
 from dorb_fairseq.decoding.tree import Stepper
 from dorb_fairseq.models.hf.precision import steer_autocast
+from dorb_fairseq.pretrained import positions_of
 
 IMPOSSIBLE = -1e4  # a score; finite, for label smoothing
-_NO_LIMIT = 100_000  # for a model with relative positions
 _CACHE_NAMES = ("cache", "past_key_values")  # renamed within transformers 5
 
 
@@ -37,7 +37,7 @@ class _Half(torch.nn.Module):
         vars(self)["network"] = network  # a submodule would be saved three times
 
     def max_positions(self) -> int:
-        return getattr(self.network.config, "max_position_embeddings", _NO_LIMIT)
+        return positions_of(self.network.config)
 
     def in_vocabulary(self, tokens: Tensor) -> Tensor:
         """Replaces the tokens that only the tokenizer has, such as bart-large-cnn's <mask>."""
