@@ -99,14 +99,18 @@ TIMED_WEBNLG_BLEU = replace(
     judged_on=("bleu", "chrf"),
 )
 
+# Half precision makes the learned rewards affordable on a CPU. The test set is scored in float32.
+_QUESTION_REWARDS = ",".join(["rouge_l", *(f"{x}:precision=bf16" for x in JUDGES.split(","))])
+
 TIMED_QUESTIONS = TimedStudy(
     name="timed_questions",
     methods=(
-        control(f"rouge_l,{JUDGES}", updates=3000, rates=(2e-4, 1e-3)),
-        _by_default("dorb", f"--rewards rouge_l,{JUDGES}", updates=300, rates=(2e-4, 1e-3)),
+        control(_QUESTION_REWARDS, updates=2400, rates=(3e-4,), seeds=SEEDS),
+        _by_default("dorb", f"--rewards {_QUESTION_REWARDS}", updates=300, rates=(3e-4,), seeds=SEEDS),
     ),
     batch_size=16,
-    valid_scoring=QUESTIONS.valid_scoring,
+    penalties=(1, 2),
+    valid_scoring=f"--protocol squad --metrics {_QUESTION_REWARDS}",
     judged_on=QUESTIONS.judged_on,
     test_scoring=QUESTIONS.test_scoring,
     columns=QUESTIONS.columns,
@@ -117,8 +121,15 @@ _ROUGES = "rouge_1,rouge_lsum"
 TIMED_SUMMARIES = TimedStudy(
     name="timed_summaries",
     methods=(
-        control(_ROUGES, updates=750, rates=(1e-3,), seeds=SEEDS),
-        _by_default("dorb", f"--rewards {_ROUGES}", updates=150, rates=(1e-3,), seeds=SEEDS),
+        control(_ROUGES, updates=1020, rates=(3e-4, 1e-3), seeds=SEEDS),
+        _by_default("dorb", f"--rewards {_ROUGES}", updates=150, rates=(3e-4, 1e-3), seeds=SEEDS),
+        TimedMethod(
+            "dorb_long",
+            "`dorb`, three times as long",
+            f"--criterion dorb --rewards {_ROUGES}",
+            updates=450,
+            rate_of="dorb",
+        ),
     ),
     batch_size=32,
     penalties=(1, 3),
