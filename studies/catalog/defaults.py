@@ -106,7 +106,9 @@ TIMED_QUESTIONS = TimedStudy(
     name="timed_questions",
     methods=(
         control(_QUESTION_REWARDS, updates=2400, rates=(3e-4,), seeds=SEEDS),
-        _by_default("dorb", f"--rewards {_QUESTION_REWARDS}", updates=300, rates=(3e-4,), seeds=SEEDS),
+        _by_default(
+            "dorb", f"--rewards {_QUESTION_REWARDS}", updates=300, rates=(3e-4,), seeds=SEEDS
+        ),
     ),
     batch_size=16,
     penalties=(1, 2),
