@@ -41,13 +41,15 @@ def conduct(study: PaperStudy, bench: Workbench, pool: Executor) -> Record:
     for name, pending in runs.items():
         files[name], rows[name]["runs"] = zip(*(run.result() for run in pending), strict=True)
         rows[name]["greedy"] = greedy[name].result()
-    return {"rows": rows, "test": compare(study, bench, files)}
+    return {"rows": rows, "test": compare(study, bench, files, study.baseline)}
 
 
-def compare(study: Study, bench: Workbench, files: Mapping[str, Sequence[str]]) -> Record:
+def compare(
+    study: Study, bench: Workbench, files: Mapping[str, Sequence[str]], baseline: str
+) -> Record:
     """Tests each row's outputs, a file for each seed, against those of the baseline."""
     systems = {name: f"{name}={','.join(outputs)}" for name, outputs in files.items()}
-    arguments = ["--baseline", systems.pop(study.baseline), "--system", *systems.values()]
+    arguments = ["--baseline", systems.pop(baseline), "--system", *systems.values()]
     arguments += ["--format", "json", *shlex.split(study.test_scoring)]
     return bench.dorb(f"{study.name}.comparison", ["compare", *arguments], "test", always=True)
 

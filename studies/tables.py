@@ -21,6 +21,7 @@ _SLOT = re.compile(r"(<!-- (\w+) of ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL
 _TEST_HEADINGS = ("Difference (95% interval)", "p")
 _NOTHING = "No results are stored yet."
 _OTHER_BASELINE = "† Tested against another run of the baseline than the one shown."
+_AGAINST_START = "‡ Its difference and stars are from the start, MLE."
 
 
 def filled(page: str) -> str:
@@ -52,7 +53,7 @@ def scores(study: Study, record: Record) -> str:
     headings += [*(study.columns[metric] for metric in others), "Words", time_heading]
     results = {metric: record["test"]["metrics"][metric]["systems"] for metric in study.columns}
     baseline = results[leads[0]].get(study.baseline)
-    lines, note = [], ""
+    lines, notes = [], set()
     for name, title in _titles(study).items():
         if not (result := results[leads[0]].get(name)):
             continue
@@ -62,12 +63,13 @@ def scores(study: Study, record: Record) -> str:
             str(len(runs)),
             *(x for lead in leads for x in _tested(results[lead][name])),
         ]
-        if not _is_against(result, baseline):
-            cells[0], note = f"{title} †", f"\n\n{_OTHER_BASELINE}"
+        if result.get("against") or not _is_against(result, baseline):
+            notes.add(note := _AGAINST_START if result.get("against") else _OTHER_BASELINE)
+            cells[0] += f" {note[0]}"
         cells += [_starred(results[metric][name]) for metric in others]
         minutes = "" if name == START else f"{fmean(run[time] for run in runs) / 60:.1f}"
         lines.append([*cells, f"{fmean(run['words'] for run in runs):.1f}", minutes])
-    return _markdown(headings, lines) + note
+    return "\n\n".join([_markdown(headings, lines), *sorted(notes)])
 
 
 def search(study: PaperStudy, record: Record) -> str:

@@ -14,11 +14,18 @@ EARLY_ROUND = 30  # by which a bandit should have found a harmful arm
 
 
 def conduct_timed(
-    study: TimedStudy, bench: Workbench, pool: Executor, names: Sequence[str] | None, tests: bool
+    study: TimedStudy,
+    bench: Workbench,
+    pool: Executor,
+    names: Sequence[str] | None,
+    baseline: str | None,
 ) -> None:
-    """Runs the named methods, or all. Testing adds the baseline, since a comparison is paired."""
+    """Runs the named methods, or all, and tests them against the `baseline` if there is one.
+
+    That row is run too, since a comparison is paired.
+    """
     wanted = list(map(study.method, names)) if names else list(study.methods)
-    wanted += [x for x in study.methods if tests and x.name == study.baseline]
+    wanted += [x for x in study.methods if x.name == baseline]
     rows: dict[str, Record] = {START: {"runs": [_search_penalty(study, bench, START)]}}
     _store_row(study, START, rows[START])
     models = {START: [START]}
@@ -33,7 +40,7 @@ def conduct_timed(
         }
         _store_row(study, method.name, rows[method.name])
         models[method.name] = [run_name(method, rate, seed) for seed in seeds]
-    if not tests:
+    if not baseline:
         return
 
     def test(model: str, run: Record) -> str:
@@ -42,9 +49,12 @@ def conduct_timed(
         return outputs
 
     files = {name: list(pool.map(test, models[name], row["runs"])) for name, row in rows.items()}
-    comparison = compare(study, bench, files)
+    comparison = compare(study, bench, files, baseline) | {"baseline": study.baseline}
     record = stored.load(study.name)
     for metric, found in comparison["metrics"].items():
+        if baseline != study.baseline:
+            del found["systems"][baseline]  # its stored test is against the study's baseline
+            found["systems"] = {x: y | {"against": baseline} for x, y in found["systems"].items()}
         earlier = record.get("test", {}).get("metrics", {}).get(metric, {}).get("systems", {})
         found["systems"] = earlier | found["systems"]
     stored.save(study.name, {"rows": record["rows"] | rows, "test": comparison})

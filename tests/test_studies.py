@@ -235,6 +235,19 @@ def test_a_new_work_folder_adds_a_method_and_repeats_no_search(programs, timed, 
 
 
 @pytest.mark.slow
+def test_a_method_tested_against_the_start_trains_no_control_and_is_marked(programs, timed, work):
+    before = cells(timed("--methods control"))
+    shutil.rmtree(work / "studies")
+    programs.steps = []
+    table, _, note = timed("--methods bandit --against-start").partition("\n\n")
+    *kept, added = cells(table)
+    assert kept == before
+    assert [added[0], added[2], added[3][:6]] == ["Bandit ‡", "75.00 ± 0.00", "+12.50"]
+    assert note.startswith("‡")
+    assert not any(name.startswith("control") for name in trained(programs))
+
+
+@pytest.mark.slow
 def test_a_baseline_that_does_not_repeat_is_searched_again_and_marked(
     programs, timed, work, monkeypatch
 ):
@@ -383,11 +396,12 @@ def test_a_folder_without_a_starting_model_is_named(tmp_path):
 
 @pytest.mark.parametrize("study", STUDIES.values(), ids=STUDIES)
 def test_every_row_is_a_valid_command_of_its_own(study):
-    for method in study.methods:
-        args = toy.parse("data", f"{toy.TRANSFORMER} {study.training_flags(method, 1e-5, 1)}")
+    commands = [study.training_flags(method, 1e-5, 1) for method in study.methods]
+    for flags in commands:
+        args = toy.parse("data", f"{toy.TRANSFORMER} {flags}")
         if args.criterion != "label_smoothed_cross_entropy":
             config.check(args)
-    assert len({frozenset(shlex.split(x.flags)) for x in study.methods}) == len(study.methods)
+    assert len({frozenset(shlex.split(flags)) for flags in commands}) == len(commands)
 
 
 @pytest.mark.parametrize("path", sorted(stored.RESULTS.glob("*.json")), ids=lambda path: path.stem)

@@ -28,7 +28,6 @@ TIMED_MULTI30K = TimedStudy(
             "dorb_8",
             "`dorb`, 8 samples of 32",
             "--criterion dorb --samples 8",
-            SEEDS,
             updates=900,
             rates=(1e-4,),
             batch_size=32,
