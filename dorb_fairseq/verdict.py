@@ -207,7 +207,7 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
 def format_scores(scores: Mapping[str, float], length: float) -> str:
     """For one line of the log."""
     shown = [f"{name} {score:.{decimals(score)}f}" for name, score in scores.items()]
-    return " | ".join([*shown, f"length {length:.1f}"])
+    return " | ".join([*shown, f"{length:.1f} tokens"])
 
 
 def decimals(*scores: float) -> int:

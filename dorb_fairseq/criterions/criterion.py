@@ -91,7 +91,8 @@ class PolicyGradientCriterion(FairseqCriterion):
         else:
             references = self.update.cross_entropy(ModelAdapter(model), sample, is_trained=True)
             loss, examples = references.losses.sum(), self.codec.examples(sample)
-            _, found = decode_and_score(model, self.sampler, self.rewards, sample, examples)
+            rewards = self.rewards.by_name.values()
+            _, found = decode_and_score(model, self.sampler, rewards, sample, examples)
             sums = references.sums | meters.validation_sums(self.rewards, found)
 
         # From the references alone: dividing by a sampled length would bias the gradient.

@@ -19,6 +19,7 @@ from dorb_fairseq.launch.save_dir import checkpoint_path, read_checkpoint
 from dorb_fairseq.training import processes
 from dorb_fairseq.training.averaging import WeightAverage, between, snapshot, swapped
 from dorb_fairseq.training.measured import Measured
+from dorb_fairseq.training.rooms import Rooms
 from dorb_fairseq.training.run import Run
 from dorb_fairseq.training.selection import Selection, kept_in
 from dorb_fairseq.training.validation import ValidationSubset
@@ -171,9 +172,8 @@ class BestCheckpoint:
 
     def set_floors(self, start: Path | Weights | None) -> None:
         """Once the start has been judged. Before the first update, the model itself is `start`."""
-        selection = self._selection
-        for name, level in selection.levels.items():
-            self._run.multipliers.room_at_start[name] = level.room(selection.start.scores[name])
+        measured, size = self._selection.measured_start, self._run.cfg.bandit_valid_size
+        self._run.rooms = Rooms(self._rewards.floors, self._subset, measured, size)
         if not self._trainer.get_num_updates():
             self._start_weights = snapshot(self._weights)
         elif start:

@@ -6,12 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.rewards import Reward
 from dorb_fairseq.rewards.spec import split_list, take_option
-from dorb_fairseq.training.measured import Measured, spread
 from dorb_fairseq.verdict import Level
 
 _FLOOR = re.compile(r"start(?P<change>[+-].+)?|(?P<level>.+)")
@@ -20,6 +17,9 @@ _FIRST = 1.0  # so a floor begins with the weight of all goals together
 _LARGEST = 10.0
 _RATE = 10.0  # a round's change, per spread of shortfall. For BLEU that is about 0.4 a point.
 _LARGEST_STEP = 0.5
+# Of a multiplier, in a round. A few lucky rounds would otherwise take it to 0, and the goals alone
+# break a floor faster than it can grow back.
+_FASTEST_FADE = 0.1
 
 
 @dataclass(frozen=True)
@@ -64,50 +64,27 @@ def read_floors(keep: str | None, find: Callable[[str], Reward]) -> list[Floor]:
 
 
 class Multipliers:
-    """Each floor's weight beside the goals: a Lagrange multiplier, stepped once a round.
-
-    Floors hold for beam search, and rounds decode fewer inputs, greedily. So a floor's room is
-    taken as its room at the start, plus the change that rounds have seen since.
-    """
+    """Each floor's weight beside the goals: a Lagrange multiplier, stepped once a round."""
 
     def __init__(self, floors: Sequence[Floor]) -> None:
-        self._floors = {floor.reward.name: floor for floor in floors}
-        self.values = dict.fromkeys(self._floors, _FIRST)
-        self.room_at_start = dict.fromkeys(self._floors, 0.0)  # until the start has been judged
-        self._start: dict[str, float] = {}
-        self._spreads: dict[str, float] = {}
+        self.values = {floor.reward.name: _FIRST for floor in floors}
 
     def mix(self, goals: Mapping[str, float]) -> dict[str, float]:
         """The goals' weights with the floors'. Their sum stays as it was."""
         weights, total = dict(goals), 1 + sum(self.values.values())
         of_goals = sum(map(abs, goals.values())) or 1
         for name, value in self.values.items():
-            if value:
-                weights[name] = weights.get(name, 0) + value * of_goals
+            weights[name] = weights.get(name, 0) + value * of_goals
         return {name: weight / total for name, weight in weights.items()}
 
-    def start(self, measured: Measured) -> None:
-        rewards = [floor.reward for floor in self._floors.values()]
-        self._start = measured.printed(rewards)
-        self._spreads = {reward.name: _printed_spread(reward, measured) for reward in rewards}
-
-    def finish_round(self, measured: Measured) -> None:
-        for name, floor in self._floors.items():
-            change = measured.printed([floor.reward])[name] - self._start[name]
-            room = self.room_at_start[name] + (-change if floor.reward.is_lower_better else change)
-            # At the start all outputs may have scored alike, as for a rule that was always met.
-            self._spreads[name] = self._spreads[name] or _printed_spread(floor.reward, measured)
-            step = -_RATE * room / self._spreads[name] if self._spreads[name] else -np.sign(room)
-            step = np.clip(step, -_LARGEST_STEP, _LARGEST_STEP)
-            self.values[name] = float(np.clip(self.values[name] + step, 0, _LARGEST))
+    def step(self, rooms: Mapping[str, float]) -> None:
+        """A room is in spreads, and under 0 where the floor is broken."""
+        for name, room in rooms.items():
+            step = min(max(-_RATE * room, -_FASTEST_FADE * self.values[name]), _LARGEST_STEP)
+            self.values[name] = min(self.values[name] + step, _LARGEST)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"values": dict(self.values), "start": self._start, "spreads": dict(self._spreads)}
+        return {"values": dict(self.values)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.values, self._start = dict(state["values"]), dict(state["start"])
-        self._spreads = dict(state["spreads"])
-
-
-def _printed_spread(reward: Reward, measured: Measured) -> float:
-    return spread(reward.reported_scores(measured.rows(reward)).tolist())
+        self.values = dict(state["values"])

@@ -33,6 +33,10 @@ class Measured:
         statistics = self.statistics[reward.name]
         return statistics[reward.applies(statistics)]
 
+    def of_rows(self, rows: np.ndarray) -> "Measured":
+        """Only for the scores of these inputs."""
+        return Measured({name: x[rows] for name, x in self.statistics.items()}, math.nan)
+
     def _totals(self, reward: Reward) -> np.ndarray:
         return np.array([math.fsum(column) for column in self.statistics[reward.name].T.tolist()])
 

@@ -19,6 +19,7 @@ from dorb_fairseq.training import processes
 from dorb_fairseq.training.agreement import measure_agreement
 from dorb_fairseq.training.floors import Multipliers
 from dorb_fairseq.training.measured import Measured
+from dorb_fairseq.training.rooms import Rooms
 from dorb_fairseq.training.run_files import ProgressFile, RunLog
 from dorb_fairseq.training.update import Update
 from dorb_fairseq.training.validation import Validation, ValidationSubset
@@ -51,7 +52,8 @@ class Run:
             raise DorbError("the checkpoint is from a newer dorb_fairseq; upgrade to resume it")
         self._update, self.curriculum, self.validation = update, curriculum, validation
         self.cfg, self.updates, self.stopwatch = update.cfg, updates, update.stopwatch
-        self.multipliers = multipliers
+        self._multipliers = multipliers
+        self.rooms: Rooms | None = None  # under --keep, once the start has been judged
         self._rewards = list(validation.rewards.by_name.values())
         self._subset = subset = ValidationSubset(validation, update.cfg.bandit_valid_size)
         self._check_text(train_split)
@@ -81,7 +83,6 @@ class Run:
             measured = self._measure()
             self._require_application(measured)
             self._start_length = measured.length
-            multipliers.start(measured)
             curriculum.start(measured.scores(self._rewards), self._measure_agreement())
             self._agree_on_arm()
             shown = format_scores(measured.printed(self._rewards), measured.length)
@@ -127,7 +128,7 @@ class Run:
             "format_version": STATE_VERSION,
             "curriculum": self.curriculum.state_dict(),
             **self._update.state_dict(),
-            **({"multipliers": self.multipliers.state_dict()} if self.multipliers.values else {}),
+            **({"multipliers": self._multipliers.state_dict()} if self._multipliers.values else {}),
             "progress": self.progress.state_dict(),
             "start_length": self._start_length,
             "batches": self._batches,
@@ -171,11 +172,12 @@ class Run:
         with self.stopwatch("validation"):
             measured = self._measure()
             agreement = self._measure_agreement()
+            rooms = self.rooms.in_round(len(self._log.lines)) if self.rooms else {}
         scores = measured.scores(self._rewards)
         fields = self.curriculum.finish_round(self.updates, scores, agreement)
         fields |= {"length": measured.length, "start_length": self._start_length}
-        record = RoundRecord(**fields, multipliers=dict(self.multipliers.values))
-        self.multipliers.finish_round(measured)
+        record = RoundRecord(**fields, multipliers=dict(self._multipliers.values))
+        self._multipliers.step(rooms)
         self._agree_on_arm()
         self._log.append(record)
         with self.stopwatch("validation"):  # it decodes too

@@ -76,6 +76,10 @@ class Selection:
         return self.candidates[min(self.candidates)]
 
     @property
+    def measured_start(self) -> Measured:
+        return self._measured["start"]
+
+    @property
     def levels(self) -> dict[str, Level]:
         return {x.reward.name: x.level(self.start.scores) for x in self._rewards.floors}
 

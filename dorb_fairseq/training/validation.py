@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import math
 import random
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from operator import itemgetter
 from typing import Any
@@ -17,7 +18,7 @@ from dorb_fairseq.decoding.beam import Beam
 from dorb_fairseq.decoding.codec import Batch
 from dorb_fairseq.decoding.policy import Sampler
 from dorb_fairseq.errors import DorbError
-from dorb_fairseq.rewards import Example
+from dorb_fairseq.rewards import Example, Reward
 from dorb_fairseq.training import processes
 from dorb_fairseq.training.measured import Measured
 from dorb_fairseq.training.reward_set import RewardSet
@@ -72,11 +73,11 @@ class ValidationSubset:
 
         With one, a batch's KV cache may hold `cache_tokens`.
         """
-        self._validation, self._beam = validation, beam
+        self._validation, self._beam, self._cache_tokens = validation, beam, cache_tokens
         subset = validation.indices
         if 0 < size < len(subset):
             subset = random.Random(0).sample(subset, size)  # runs of any --seed share these inputs
-        subset = validation.by_length(subset)
+        self._indices = subset = validation.by_length(subset)
         self.size = len(subset)
 
         max_inputs = max(1, cache_tokens // (beam.beam * beam.max_len_b)) if beam else None
@@ -97,10 +98,23 @@ class ValidationSubset:
         texts = sorted((e.source, *e.references, *filter(None, [e.lang])) for e in self.examples())
         return hashlib.sha256(json.dumps(texts).encode()).hexdigest()
 
-    def measure(self) -> Measured:
+    def parts(self, size: int) -> list[tuple[np.ndarray, "ValidationSubset"]]:
+        """Shares the inputs out, about `size` to a part. Each comes with its rows of `measure`."""
+        indices = np.array(self._indices)
+        ids = np.array([int(self._validation.collate([index])["id"]) for index in indices])
+        count = math.ceil(self.size / (size or self.size))
+        owners = np.unique(ids, return_inverse=True)[1] % count  # several languages share an id
+        parts = []
+        for number in np.unique(owners):
+            own = replace(self._validation, indices=indices[owners == number].tolist())
+            part = ValidationSubset(own, 0, self._beam, self._cache_tokens)
+            parts.append((owners[ids.argsort()] == number, part))
+        return parts
+
+    def measure(self, only: Sequence[Reward] = ()) -> Measured:
         """All processes call this together. Rows are in the same order for any number of them."""
         model, sampler = self._validation.model, self._validation.sampler
-        rewards, own = self._validation.rewards, []
+        rewards, own = only or list(self._validation.rewards.by_name.values()), []
         with torch.no_grad(), without_dropout(model):
             for batch, examples in zip(self._batches, self._examples, strict=True):
                 prepared = self._validation.prepare(batch)
@@ -111,14 +125,14 @@ class ValidationSubset:
         batches = [batch for batches in processes.gather(own) for batch in batches]
         ids, outputs, sizes, *statistics = map(np.concatenate, zip(*batches, strict=True))
         order = ids.argsort(kind="stable")
-        by_name = {name: x[order] for name, x in zip(rewards.by_name, statistics, strict=True)}
+        by_name = {reward.name: x[order] for reward, x in zip(rewards, statistics, strict=True)}
         return Measured(by_name, float(sizes[:, 0].mean()), outputs[order].tolist())
 
 
 def decode_and_score(
     model: Any,
     sampler: Sampler,
-    rewards: RewardSet,
+    rewards: Iterable[Reward],
     batch: Batch,
     examples: Sequence[Example],
     beam: Beam | None = None,
@@ -129,5 +143,5 @@ def decode_and_score(
     outputs = policy.beam_search(beam) if beam else policy.greedy()
     texts = sampler.codec.texts(outputs.tokens, examples)
     sizes = torch.column_stack([policy.is_real(outputs).sum(1), policy.is_cut(outputs)])
-    statistics = (reward.statistics(texts, list(examples)) for reward in rewards.by_name.values())
+    statistics = (reward.statistics(texts, list(examples)) for reward in rewards)
     return texts, [sizes.cpu().numpy(), *statistics]

@@ -4,6 +4,7 @@ import logging
 import shutil
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import sacrebleu
 import torch
@@ -52,6 +53,24 @@ def test_a_point_on_the_way_back_is_kept(copy_data, too_far):
     start, last = map(toy.trained_weights, (too_far.start, too_far.folder / LAST))
     point = {name: x.lerp(last[name], verdict.kept_share) for name, x in start.items()}
     torch.testing.assert_close(toy.trained_weights(best), point)
+
+
+@pytest.mark.parametrize("processes", [1, 2])
+def test_rounds_measure_a_floor_as_it_is_judged(copy_data, too_far, tmp_path, processes):
+    """A model that cannot move is exactly on its floor, in each part."""
+    flags = f"{too_far.flags} --lr 0 --keep chrf --bandit-valid-size 5 --min-len 9 --max-update 8"
+    forking.train(copy_data, tmp_path, flags, processes)
+    assert [line["multipliers"] for line in toy.run_log(tmp_path)] == [{"chrf": 1}] * 4
+
+
+def test_a_multiplier_follows_the_judged_score(copy_data, too_far, tmp_path):
+    flags = f"{too_far.flags} --keep chrf --lr 2e-3 --min-len 9 --validate-interval-updates 2"
+    toy.train(copy_data, tmp_path, flags)
+    trained = [x for x in verdict_in(tmp_path).candidates if x.model.is_as_trained]
+    start, *later = (x.scores["chrf"] for x in trained)
+    steps = np.diff([line["multipliers"]["chrf"] for line in toy.run_log(tmp_path)])
+    assert steps.any()
+    assert np.sign(steps).tolist() == np.sign(start - np.array(later[: len(steps)])).tolist()
 
 
 def test_a_run_resumes_exactly(copy_data, too_far, tmp_path):

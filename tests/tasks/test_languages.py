@@ -84,7 +84,7 @@ def test_a_run_validates_and_judges_each_row_in_its_language(data, tmp_path, mon
         sizes = torch.ones(len(outputs), 2).numpy()
         return outputs, [
             sizes,
-            *(reward.statistics(outputs, examples) for reward in rewards.by_name.values()),
+            *(reward.statistics(outputs, examples) for reward in rewards),
         ]
 
     monkeypatch.setattr(validation, "decode_and_score", nearly_perfect)

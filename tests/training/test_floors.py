@@ -13,6 +13,7 @@ from dorb_fairseq.rewards import load_reward
 from dorb_fairseq.training.collect import summarise
 from dorb_fairseq.training.floors import Floor, Multipliers
 from dorb_fairseq.training.measured import Measured
+from dorb_fairseq.training.rooms import Rooms
 from dorb_fairseq.training.scales import Scales
 from dorb_fairseq.training.selection import Selection
 from dorb_fairseq.verdict import Candidate, Level, ModelId, Stuck, Verdict
@@ -64,23 +65,41 @@ def test_a_bad_floor_is_refused(copy_data, keep, message):
 
 
 def test_a_multiplier_grows_while_its_floor_is_broken_and_fades_while_there_is_room():
-    multipliers = Multipliers([Floor.parse(TEXT, "start-0.002")])
-    multipliers.start(measured())
-    multipliers.room_at_start["text"] = 0.002
+    multipliers = Multipliers([Floor.parse(TEXT, "start")])
     assert multipliers.mix({"goal": 6, "text": 4}) == {"goal": 3, "text": 7}
     seen = []
-    for change in (-0.005, -0.002, -0.1, 0, 0.1, 0.1, 0.1, 0.1):
-        multipliers.finish_round(measured(text=change))
+    for room in (-0.03, 0, -1, 0.01, 1, 1):
+        multipliers.step({"text": room})
         seen.append(multipliers.values["text"])
-    assert seen == pytest.approx([1.3, 1.3, 1.8, 1.6, 1.1, 0.6, 0.1, 0])
-    assert multipliers.mix({"goal": 1}) == {"goal": 1}
+    assert seen == pytest.approx([1.3, 1.3, 1.8, 1.7, 1.53, 1.377])
 
 
-def test_a_ceilings_multiplier_grows_with_the_score():
-    multipliers = Multipliers([Floor.parse(load_reward("ter"), "start")])
-    multipliers.start(Measured({"ter": np.array([[1.0, 10, 1], [3, 10, 1]])}, 1))
-    multipliers.finish_round(Measured({"ter": np.array([[1.0, 10, 1], [4, 10, 1]])}, 1))
-    assert multipliers.values == {"ter": 1.5}
+def rooms_of(floor, start, now):
+    """In three rounds, with the even and the odd inputs as parts."""
+    is_even = np.arange(len(start.statistics[floor.reward.name])) % 2 == 0
+    parts = [
+        (rows, SimpleNamespace(measure=lambda _, rows=rows: now.of_rows(rows)))
+        for rows in (is_even, ~is_even)
+    ]
+    rooms = Rooms([floor], SimpleNamespace(parts=lambda _: parts), start, 1)
+    return [rooms.in_round(number).get(floor.reward.name) for number in range(3)]
+
+
+def test_each_part_in_turn_is_compared_with_its_own_start():
+    now = measured(text=np.tile([-0.05, 0.01], 50))
+    rooms = rooms_of(Floor.parse(TEXT, "0.58"), measured(), now)
+    assert rooms == pytest.approx([-0.3, 0.3, -0.3])
+
+
+def test_a_ceiling_loses_room_as_the_score_rises():
+    start, now = (Measured({"ter": np.array([[1.0, 10, 1], [x, 10, 1]])}, 1) for x in (3, 4))
+    rooms = rooms_of(Floor.parse(load_reward("ter"), "start+5"), start, now)
+    assert rooms == pytest.approx([0.5, -0.5, 0.5])
+
+
+def test_a_part_that_a_floor_does_not_apply_to_says_nothing_of_it():
+    rows = Measured({"text": np.array([[0.0, 0], [0.5, 1], [0, 0], [0.7, 1]])}, 1)
+    assert rooms_of(Floor.parse(TEXT, "0.5"), rows, rows) == [None, pytest.approx(1), None]
 
 
 @pytest.mark.parametrize(
