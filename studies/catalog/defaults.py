@@ -124,13 +124,6 @@ TIMED_SUMMARIES = TimedStudy(
     methods=(
         control(_ROUGES, updates=1020, rates=(3e-4, 1e-3), seeds=SEEDS),
         _by_default("dorb", f"--rewards {_ROUGES}", updates=150, rates=(3e-4, 1e-3), seeds=SEEDS),
-        TimedMethod(
-            "dorb_long",
-            "`dorb`, three times as long",
-            f"--criterion dorb --rewards {_ROUGES}",
-            updates=450,
-            rate_of="dorb",
-        ),
     ),
     batch_size=32,
     penalties=(1, 3),
