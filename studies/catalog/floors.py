@@ -11,21 +11,24 @@ def _beside_a_floor(
     kept: str,
     floor: str,
     *,
-    updates: int,
-    mle_updates: int,
+    updates: tuple[int, int, int],
     rates: tuple[float, ...],
     seeds: int = 1,
 ) -> tuple[TimedMethod, ...]:
-    """`--keep`, and what else one could do without setting a weight. All take its rate."""
+    """`--keep`, and what else one could do without setting a weight. All take its rate.
+
+    `updates` are those of `--keep`, of the two rewards without it, and of cross-entropy.
+    """
+    kept_updates, plain, mle = updates
     both = f"--criterion dorb --rewards {goal},{kept} --reward-schedule"
     keep = f"--criterion dorb --rewards {goal} --keep {kept}:floor={floor}"
     return (
-        replace(control(f"{goal},{kept}", mle_updates, (), seeds), rate_of="keep"),
+        replace(control(f"{goal},{kept}", mle, (), seeds), rate_of="keep"),
         TimedMethod(
-            "equal", "Equal weights", f"{both} weighted", seeds, updates=updates, rate_of="keep"
+            "equal", "Equal weights", f"{both} weighted", seeds, updates=plain, rate_of="keep"
         ),
-        TimedMethod("sm", "SM", f"{both} sm", seeds, updates=updates, rate_of="keep"),
-        TimedMethod("keep", "`--keep`", keep, seeds, updates=updates, rates=rates),
+        TimedMethod("sm", "SM", f"{both} sm", seeds, updates=plain, rate_of="keep"),
+        TimedMethod("keep", "`--keep`", keep, seeds, updates=kept_updates, rates=rates),
     )
 
 
@@ -34,7 +37,7 @@ _TERMS = "terms:glossary=glossary.csv"  # a copy of ours, in the work folder
 FLOOR_TERMS = FloorStudy(
     name="floor_terms",
     methods=_beside_a_floor(
-        _TERMS, "bleu", "start-0.5", updates=200, mle_updates=600, rates=(1e-4, 3e-4), seeds=SEEDS
+        _TERMS, "bleu", "start-0.5", updates=(390, 441, 1320), rates=(1e-4,), seeds=SEEDS
     ),
     batch_size=64,
     valid_scoring=f"--lang de --metrics {_TERMS},bleu",
@@ -48,7 +51,7 @@ _IN_BAND = "length:relative=true:unit=characters:strict=true"
 FLOOR_LENGTH = FloorStudy(
     name="floor_length",
     methods=_beside_a_floor(
-        _IN_BAND, "bleu", "start-1", updates=360, mle_updates=1000, rates=(1e-4, 3e-4), seeds=SEEDS
+        _IN_BAND, "bleu", "start-1", updates=(390, 441, 1320), rates=(1e-4, 3e-4), seeds=SEEDS
     ),
     batch_size=64,
     valid_scoring=f"--lang de --metrics {_IN_BAND},bleu",
@@ -63,7 +66,7 @@ _CASELESS_BLEU = "bleu:lowercase=true"
 FLOOR_SLOTS = FloorStudy(
     name="floor_slots",
     methods=_beside_a_floor(
-        _SLOTS, _CASELESS_BLEU, "start-1", updates=300, mle_updates=1500, rates=(1e-4, 3e-4)
+        _SLOTS, _CASELESS_BLEU, "start-1", updates=(300, 300, 1500), rates=(1e-4, 3e-4)
     ),
     batch_size=32,
     valid_scoring=f"--metrics {_SLOTS},{_CASELESS_BLEU}",
@@ -74,9 +77,7 @@ FLOOR_SLOTS = FloorStudy(
 
 FLOOR_SARI = FloorStudy(
     name="floor_sari",
-    methods=_beside_a_floor(
-        "sari", _CASELESS_BLEU, "76", updates=200, mle_updates=800, rates=(2e-4,)
-    ),
+    methods=_beside_a_floor("sari", _CASELESS_BLEU, "76", updates=(150, 150, 300), rates=(2e-4,)),
     batch_size=8,
     valid_scoring=f"--metrics sari,{_CASELESS_BLEU}",
     judged_on=("sari", "bleu"),

@@ -1,7 +1,7 @@
-"""The commands of docs/guide.md, as they are written, on tiny models."""
+"""The commands of docs/guide.md, as they are written, on a tiny model and generated tables."""
 
+import csv
 import re
-import runpy
 import shlex
 import subprocess
 import sys
@@ -10,18 +10,21 @@ from importlib.metadata import entry_points
 import pytest
 
 from tests import toy
-from tests.rewards.learned.conftest import nli, tiny  # noqa: F401
+
+
+def write_table(path, seed):
+    with path.open("w", newline="") as file:
+        rows = [(f"name[{source}]", target) for source, target in toy.copy_pairs(8, seed=seed)]
+        csv.writer(file).writerows([("mr", "ref"), *rows])
 
 
 @pytest.mark.slow
-def test_the_guide_runs(pretrained, nli, tmp_path, monkeypatch, capsys):  # noqa: F811
+def test_the_guide_runs(pretrained, tmp_path, monkeypatch, capsys):
     guide = (toy.ROOT / "docs/guide.md").read_text()
     for written, used in (
         ("google-t5/t5-small", pretrained("t5").folder),
-        ("cross-encoder/nli-MiniLM2-L6-H768", nli),
-        ("examples/", f"{toy.ROOT}/examples/"),
-        ("--max-update 30", "--max-update 2 --batch-size 40 --samples 2"),
-        ("--max-output-length 50", "--max-output-length 6"),
+        ("--max-update 150", "--max-update 2"),
+        ("--max-update 40", "--max-update 2 --max-output-length 6"),
         ("--beam 1", "--beam 1 --max-len-b 6"),
     ):
         assert written in guide
@@ -31,20 +34,18 @@ def test_the_guide_runs(pretrained, nli, tmp_path, monkeypatch, capsys):  # noqa
     assert len(reward.splitlines()) == 10
 
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "short.py").write_text(reward)
-    for program, *arguments in map(shlex.split, commands.splitlines()):
-        monkeypatch.setattr(
-            sys, "argv", arguments if program == "python" else [program, *arguments]
-        )
-        if program == "python":
-            runpy.run_path(arguments[0], run_name="__main__")
-        else:
-            assert not entry_points(group="console_scripts")[program].load()()
-    printed = capsys.readouterr().out
-    assert re.findall(r"^(short|faithfulness)\W+\d+\.\d", printed, re.MULTILINE) == [
-        "short",
-        "faithfulness",
-    ]
+    (tmp_path / "facts.py").write_text(reward)
+    for seed, name in enumerate(("trainset", "devset", "testset_w_refs")):
+        write_table(tmp_path / f"{name}.csv", seed)
+    printed = ""
+    for line in commands.splitlines():
+        command, _, file = line.partition(" >")
+        monkeypatch.setattr(sys, "argv", shlex.split(command))
+        assert not entry_points(group="console_scripts")[sys.argv[0]].load()()
+        printed += (out := capsys.readouterr().out)
+        if file:
+            (tmp_path / file).write_text(out)
+    assert re.search(r"^facts\b.*\d\.\d.*^bleu\b.*\d\.\d", printed, re.MULTILINE | re.DOTALL)
 
     without_us = "import sys; sys.modules['dorb_fairseq'] = sys.modules['fairseq'] = None\n"
     done = subprocess.run(
