@@ -14,7 +14,7 @@ from dorb_fairseq.verdict import Level
 _FLOOR = re.compile(r"start(?P<change>[+-].+)?|(?P<level>.+)")
 
 _FIRST = 1.0  # so a floor begins with the weight of all goals together
-_LARGEST = 10.0
+_LARGEST = 3.0  # beyond which the goals starve, and going part of the way back does better
 _RATE = 10.0  # a round's change, per spread of shortfall. For BLEU that is about 0.4 a point.
 _LARGEST_STEP = 0.5
 # Of a multiplier, in a round. A few lucky rounds would otherwise take it to 0, and the goals alone

@@ -33,6 +33,10 @@ class Measured:
         statistics = self.statistics[reward.name]
         return statistics[reward.applies(statistics)]
 
+    def typical(self, rewards: Iterable[Reward]) -> dict[str, list[float]]:
+        """The mean statistics of each reward that applies to some output."""
+        return {x.name: rows.mean(0).tolist() for x in rewards if len(rows := self.rows(x))}
+
     def of_rows(self, rows: np.ndarray) -> "Measured":
         """Only for the scores of these inputs."""
         return Measured({name: x[rows] for name, x in self.statistics.items()}, math.nan)

@@ -23,8 +23,8 @@ class Rooms:
         """`start` is the starting model on all the `judged` inputs."""
         self._floors, self._start, self._parts = floors, start, judged.parts(part_size)
 
-    def in_round(self, number: int) -> dict[str, float]:
-        """In spreads. A floor that applies to none of the part's inputs is left out."""
+    def in_round(self, number: int) -> tuple[dict[str, float], Measured]:
+        """Each room in spreads, unless its floor applies to none of the part. Then the part."""
         rows, part = self._parts[number % len(self._parts)]
         rewards, rooms = [floor.reward for floor in self._floors], {}
         now, before = part.measure(rewards), self._start.of_rows(rows)
@@ -37,7 +37,7 @@ class Rooms:
                 # At the start all outputs may have scored alike, as for a rule that was always met.
                 unit = _printed_spread(reward, self._start) or _printed_spread(reward, now)
                 rooms[name] = room / unit if unit else float(np.sign(room))
-        return rooms
+        return rooms, now
 
 
 def _printed_spread(reward: Reward, measured: Measured) -> float:

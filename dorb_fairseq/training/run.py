@@ -148,9 +148,16 @@ class Run:
 
     def _measure(self) -> Measured:
         measured = self._subset.measure()
-        rows = {reward.name: measured.rows(reward) for reward in self._rewards}
-        self._update.typical = {name: x.mean(0).tolist() for name, x in rows.items() if len(x)}
+        self._update.typical = measured.typical(self._rewards)
         return measured
+
+    def _measure_rooms(self) -> dict[str, float]:
+        if not self.rooms:
+            return {}
+        rooms, measured = self.rooms.in_round(len(self._log.lines))
+        # Beam search writes less than greedy search, so only its outputs may be too short for BLEU.
+        self._update.typical |= measured.typical(x.reward for x in self.validation.rewards.floors)
+        return rooms
 
     def _require_application(self, measured: Measured) -> None:
         inputs, advice = f"the {self._subset.size:,} validation inputs", ""
@@ -171,8 +178,8 @@ class Run:
     def _finish_round(self) -> None:
         with self.stopwatch("validation"):
             measured = self._measure()
+            rooms = self._measure_rooms()
             agreement = self._measure_agreement()
-            rooms = self.rooms.in_round(len(self._log.lines)) if self.rooms else {}
         scores = measured.scores(self._rewards)
         fields = self.curriculum.finish_round(self.updates, scores, agreement)
         fields |= {"length": measured.length, "start_length": self._start_length}

@@ -51,7 +51,7 @@ _IN_BAND = "length:relative=true:unit=characters:strict=true"
 FLOOR_LENGTH = FloorStudy(
     name="floor_length",
     methods=_beside_a_floor(
-        _IN_BAND, "bleu", "start-1", updates=(390, 441, 1320), rates=(1e-4, 3e-4), seeds=SEEDS
+        _IN_BAND, "bleu", "start-1", updates=(240, 270, 810), rates=(1e-4, 3e-4), seeds=SEEDS
     ),
     batch_size=64,
     valid_scoring=f"--lang de --metrics {_IN_BAND},bleu",
@@ -66,7 +66,7 @@ _CASELESS_BLEU = "bleu:lowercase=true"
 FLOOR_SLOTS = FloorStudy(
     name="floor_slots",
     methods=_beside_a_floor(
-        _SLOTS, _CASELESS_BLEU, "start-1", updates=(300, 300, 1500), rates=(1e-4, 3e-4)
+        _SLOTS, _CASELESS_BLEU, "start-1", updates=(300, 360, 1200), rates=(1e-4,)
     ),
     batch_size=32,
     valid_scoring=f"--metrics {_SLOTS},{_CASELESS_BLEU}",
@@ -77,8 +77,9 @@ FLOOR_SLOTS = FloorStudy(
 
 FLOOR_SARI = FloorStudy(
     name="floor_sari",
-    methods=_beside_a_floor("sari", _CASELESS_BLEU, "76", updates=(150, 150, 300), rates=(2e-4,)),
+    methods=_beside_a_floor("sari", _CASELESS_BLEU, "76", updates=(60, 66, 150), rates=(2e-4,)),
     batch_size=8,
+    selection="--bandit-valid-size 50",
     valid_scoring=f"--metrics sari,{_CASELESS_BLEU}",
     judged_on=("sari", "bleu"),
     test_scoring=f"--metrics sari,{_CASELESS_BLEU}",

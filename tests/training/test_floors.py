@@ -82,7 +82,7 @@ def rooms_of(floor, start, now):
         for rows in (is_even, ~is_even)
     ]
     rooms = Rooms([floor], SimpleNamespace(parts=lambda _: parts), start, 1)
-    return [rooms.in_round(number).get(floor.reward.name) for number in range(3)]
+    return [rooms.in_round(number)[0].get(floor.reward.name) for number in range(3)]
 
 
 def test_each_part_in_turn_is_compared_with_its_own_start():
