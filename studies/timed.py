@@ -24,7 +24,8 @@ def conduct_timed(
 
     That row is run too, since a comparison is paired.
     """
-    wanted = list(map(study.method, names)) if names else list(study.methods)
+    wanted = list(map(study.method, names or ()))
+    wanted = wanted or [x for x in study.methods if x.name != study.baseline or not baseline]
     wanted += [x for x in study.methods if x.name == baseline]
     rows: dict[str, Record] = {START: {"runs": [_search_penalty(study, bench, START)]}}
     _store_row(study, START, rows[START])
@@ -52,11 +53,12 @@ def conduct_timed(
     comparison = compare(study, bench, files, baseline) | {"baseline": study.baseline}
     record = stored.load(study.name)
     for metric, found in comparison["metrics"].items():
-        if baseline != study.baseline:
-            del found["systems"][baseline]  # its stored test is against the study's baseline
-            found["systems"] = {x: y | {"against": baseline} for x, y in found["systems"].items()}
         earlier = record.get("test", {}).get("metrics", {}).get(metric, {}).get("systems", {})
-        found["systems"] = earlier | found["systems"]
+        if baseline == study.baseline:
+            found["systems"] = earlier | found["systems"]
+        else:  # a stored test against the study's own baseline says more
+            marked = {name: x | {"against": baseline} for name, x in found["systems"].items()}
+            found["systems"] = marked | earlier
     stored.save(study.name, {"rows": record["rows"] | rows, "test": comparison})
 
 

@@ -248,6 +248,16 @@ def test_a_method_tested_against_the_start_trains_no_control_and_is_marked(progr
 
 
 @pytest.mark.slow
+def test_a_test_against_the_start_replaces_none_against_the_control(programs, timed, work):
+    before = cells(timed("--methods bandit"))
+    shutil.rmtree(work / "studies")
+    programs.steps = []
+    *kept, added = cells(timed("--against-start").partition("\n\n")[0])
+    assert (kept, added[0]) == (before, "Other ‡")
+    assert not any(name.startswith("control") for name in trained(programs))
+
+
+@pytest.mark.slow
 def test_a_baseline_that_does_not_repeat_is_searched_again_and_marked(
     programs, timed, work, monkeypatch
 ):

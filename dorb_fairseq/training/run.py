@@ -19,7 +19,7 @@ from dorb_fairseq.training import processes
 from dorb_fairseq.training.agreement import measure_agreement
 from dorb_fairseq.training.floors import Multipliers
 from dorb_fairseq.training.measured import Measured
-from dorb_fairseq.training.rooms import Rooms
+from dorb_fairseq.training.rooms import Room, Rooms
 from dorb_fairseq.training.run_files import ProgressFile, RunLog
 from dorb_fairseq.training.update import Update
 from dorb_fairseq.training.validation import Validation, ValidationSubset
@@ -151,11 +151,11 @@ class Run:
         self._update.typical = measured.typical(self._rewards)
         return measured
 
-    def _measure_rooms(self) -> dict[str, float]:
-        if not self.rooms:
+    def _measure_rooms(self) -> dict[str, Room]:
+        if not (self.rooms and self._update.reads_samples):
             return {}
         rooms, measured = self.rooms.in_round(len(self._log.lines))
-        # Beam search writes less than greedy search, so only its outputs may be too short for BLEU.
+        # The judged outputs may be too short for BLEU while greedy ones are not.
         self._update.typical |= measured.typical(x.reward for x in self.validation.rewards.floors)
         return rooms
 
@@ -184,7 +184,7 @@ class Run:
         fields = self.curriculum.finish_round(self.updates, scores, agreement)
         fields |= {"length": measured.length, "start_length": self._start_length}
         record = RoundRecord(**fields, multipliers=dict(self._multipliers.values))
-        self._multipliers.step(rooms)
+        self._multipliers.step({name: room.spreads for name, room in rooms.items()})
         self._agree_on_arm()
         self._log.append(record)
         with self.stopwatch("validation"):  # it decodes too
@@ -195,7 +195,10 @@ class Run:
             "update %d, on %s%s: %s | validation %.1f%% of the time",
             self.updates,
             record.arm or self._describe_mix(record.probabilities),
-            "".join(f", keeping {name} at {x:.2g}" for name, x in record.multipliers.items()),
+            "".join(
+                f", keeping {name} at {record.multipliers[name]:.2g} (room {room.printed:+.2g})"
+                for name, room in rooms.items()
+            ),
             format_scores(printed, measured.length),
             100 * self.stopwatch.share("validation"),
         )

@@ -12,6 +12,7 @@ import torch
 from dorb_fairseq.cli import main
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.records import read_progress
+from dorb_fairseq.rewards import load_reward
 from tests import forking, toy
 
 pytestmark = pytest.mark.slow
@@ -36,6 +37,7 @@ def generated_chrf(data, checkpoint):
 def too_far(copy_data, fine_tune, tmp_path_factory):
     folder = tmp_path_factory.mktemp("too_far")
     flags = f"{fine_tune} {TOO_FAR} --average-weights none --save-interval-updates 6"
+    flags += " --bandit-valid-size 6"  # two parts, so a resumed run must know whose turn it is
     toy.train(copy_data, folder, flags)
     start = fine_tune.partition("--finetune-from-model ")[2].split()[0]
     return SimpleNamespace(folder=folder, flags=flags, start=start, verdict=verdict_in(folder))
@@ -55,22 +57,25 @@ def test_a_point_on_the_way_back_is_kept(copy_data, too_far):
     torch.testing.assert_close(toy.trained_weights(best), point)
 
 
-@pytest.mark.parametrize("processes", [1, 2])
-def test_rounds_measure_a_floor_as_it_is_judged(copy_data, too_far, tmp_path, processes):
-    """A model that cannot move is exactly on its floor, in each part."""
-    flags = f"{too_far.flags} --lr 0 --keep chrf --bandit-valid-size 5 --min-len 9 --max-update 8"
+@pytest.mark.parametrize(("processes", "size"), [(1, 5), (2, 5), (2, 1)])
+def test_a_model_that_cannot_move_is_on_its_floor_in_each_part(
+    copy_data, too_far, tmp_path, processes, size
+):
+    flags = f"{too_far.flags} --lr 0 --keep chrf --bandit-valid-size {size} --max-update 8"
     forking.train(copy_data, tmp_path, flags, processes)
     assert [line["multipliers"] for line in toy.run_log(tmp_path)] == [{"chrf": 1}] * 4
 
 
 def test_a_multiplier_follows_the_judged_score(copy_data, too_far, tmp_path):
     flags = f"{too_far.flags} --keep chrf --lr 2e-3 --min-len 9 --validate-interval-updates 2"
-    toy.train(copy_data, tmp_path, flags)
+    last = toy.train(copy_data, tmp_path, f"{flags} --bandit-valid-size 0")
     trained = [x for x in verdict_in(tmp_path).candidates if x.model.is_as_trained]
     start, *later = (x.scores["chrf"] for x in trained)
     steps = np.diff([line["multipliers"]["chrf"] for line in toy.run_log(tmp_path)])
     assert steps.any()
     assert np.sign(steps).tolist() == np.sign(start - np.array(later[: len(steps)])).tolist()
+    typical = np.array(torch.load(last)["extra_state"]["dorb"]["typical"]["chrf"])
+    assert 100 * load_reward("chrf").corpus_score(12 * typical) == pytest.approx(later[-1])
 
 
 def test_a_run_resumes_exactly(copy_data, too_far, tmp_path):

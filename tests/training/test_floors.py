@@ -68,10 +68,10 @@ def test_a_multiplier_grows_while_its_floor_is_broken_and_fades_while_there_is_r
     multipliers = Multipliers([Floor.parse(TEXT, "start")])
     assert multipliers.mix({"goal": 6, "text": 4}) == {"goal": 3, "text": 7}
     seen = []
-    for room in (-0.03, 0, -1, 0.01, 1, 1):
+    for room in (-0.03, 0, -1, 0.01, 1, 1, -1, -1, -1, -1):
         multipliers.step({"text": room})
         seen.append(multipliers.values["text"])
-    assert seen == pytest.approx([1.3, 1.3, 1.8, 1.7, 1.53, 1.377])
+    assert seen == pytest.approx([1.3, 1.3, 1.8, 1.7, 1.53, 1.377, 1.877, 2.377, 2.877, 3])
 
 
 def rooms_of(floor, start, now):
@@ -82,7 +82,8 @@ def rooms_of(floor, start, now):
         for rows in (is_even, ~is_even)
     ]
     rooms = Rooms([floor], SimpleNamespace(parts=lambda _: parts), start, 1)
-    return [rooms.in_round(number)[0].get(floor.reward.name) for number in range(3)]
+    found = (rooms.in_round(number)[0].get(floor.reward.name) for number in range(3))
+    return [room and room.spreads for room in found]
 
 
 def test_each_part_in_turn_is_compared_with_its_own_start():
