@@ -357,9 +357,24 @@ def _load_transformers(run: Callable[[], None]) -> None:
     run()
 
 
+def use_huge_pages() -> None:
+    """Before torch is imported. Each large tensor otherwise costs a page fault for every 4 KB."""
+    from pathlib import Path
+
+    setting = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+    if setting.exists() and "[madvise]" in setting.read_text():  # only to those who ask
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+
+def _load_commands(run: Callable[[], None]) -> None:
+    use_huge_pages()
+    run()
+
+
 _LOADERS = {
     "fairseq": _load_fairseq,
     "fairseq.trainer": _load_trainer,
+    "fairseq_cli": _load_commands,
     "fairseq_cli.hydra_train": _load_hydra_train,
     "hydra.conf": _run_with_hashable_dataclasses,
     "hydra.core.plugins": _load_hydra_plugins,

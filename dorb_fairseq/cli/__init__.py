@@ -10,6 +10,7 @@ from typing import NoReturn
 from dorb_fairseq import __version__
 from dorb_fairseq.cli import export, generate, plan, prepare, prior, report, score, tune
 from dorb_fairseq.errors import DorbError, Terminated
+from dorb_fairseq_compat import use_huge_pages
 
 
 class _Parser(argparse.ArgumentParser):
@@ -45,6 +46,7 @@ def _unwind(*_: object) -> NoReturn:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    use_huge_pages()
     args = build_parser().parse_args(argv)
     logging.basicConfig(format="dorb: %(message)s")
     # Being killed unwinds as Ctrl-C does, which removes partial output.

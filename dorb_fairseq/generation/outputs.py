@@ -17,6 +17,7 @@ from dorb_fairseq.errors import DorbError
 from dorb_fairseq.evaluation.text_files import REFERENCE_NAMES
 from dorb_fairseq.example import ALL_ROWS, Example
 from dorb_fairseq.generation.choosing import Choice
+from dorb_fairseq.products import fast_products
 from dorb_fairseq.text.normalise import name_key
 from dorb_fairseq.training.config import TrainingConfig
 from dorb_fairseq.training.validation import BATCH_TOKENS
@@ -38,7 +39,7 @@ def decode(
     device = next(network.parameters()).device
     outputs = [""] * len(dataset)
     progress = tqdm(total=len(dataset), unit=" inputs", leave=False, disable=None)
-    with progress, torch.no_grad(), without_dropout(network):
+    with progress, torch.no_grad(), without_dropout(network), fast_products(device):
         for rows, batch in _batches(network, dataset, max(beam.beam, samples) * beam.max_len_b):
             examples = codec.examples(batch)
             batch = utils.move_to_cuda(batch, device) if device.type == "cuda" else batch

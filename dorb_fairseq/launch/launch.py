@@ -25,6 +25,7 @@ from dorb_fairseq.launch import resuming, save_dir
 from dorb_fairseq.launch.best_checkpoint import BestCheckpoint, Weights, copy_weights
 from dorb_fairseq.launch.exits import StopRequest
 from dorb_fairseq.patching import Method
+from dorb_fairseq.products import fast_products
 from dorb_fairseq.training import processes
 from dorb_fairseq.training.run import Run
 from dorb_fairseq.training.run_files import set_aside
@@ -68,6 +69,7 @@ class Launch:
         with self._ending_on_error():
             held = partial(self._held.enter_context, save_dir.occupied(flags, self.plan))
             processes.decide_once(held)
+            self._held.enter_context(fast_products(trainer.device))
             pretrained = self._pretrained_start() if criterion else None
             self.is_resuming = bool(self.plan.saved)
             loaded, self._batches = load(flags, trainer, **options)

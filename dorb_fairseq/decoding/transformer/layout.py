@@ -14,10 +14,11 @@ from torch import Tensor, nn
 
 from dorb_fairseq.decoding.grid import Grid
 from dorb_fairseq.decoding.kernels import can_compile, fused_attention
+from dorb_fairseq.products import is_onednn_faster
 
 Transform = Callable[[Tensor], Tensor]
 
-_FEW_ROWS = 128  # up to this many, a CPU is faster with a transposed weight: 2x at 24 rows
+_FEW_ROWS = 128  # up to this many, MKL is faster with a transposed weight: 2x at 24 rows
 
 
 class Linear:
@@ -33,7 +34,8 @@ class Linear:
     def __call__(self, x: Tensor) -> Tensor:
         if not self._is_plain or self._layers[0]._forward_hooks:  # a hook must see the call
             return _join([layer(x) for layer in self._layers], -1)
-        if torch.is_grad_enabled() or x.dim() > 2 or x.size(0) > _FEW_ROWS or not can_compile(x):
+        is_few = x.dim() == 2 and x.size(0) <= _FEW_ROWS and not torch.is_grad_enabled()
+        if not (is_few and can_compile(x)) or is_onednn_faster():
             return F.linear(x, self._weight, self._bias)
         return x @ self._transposed if self._bias is None else self._bias.addmm(x, self._transposed)
 

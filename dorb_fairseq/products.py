@@ -1,0 +1,112 @@
+"""Runs a CPU's matrix products where they are fast. They are most of an update.
+
+- torch gives float32 products to MKL, which leaves an AMD processor's AVX-512 unused. oneDNN,
+  which torch also holds, is twice as fast there.
+- oneDNN builds a kernel for each new shape, in about half a millisecond, and our number of rows
+  changes at every token. So rows are padded to one of a few sizes. bfloat16 needs that on any CPU.
+- Without bfloat16 units, such a product is far faster by way of float32.
+
+Replacing torch's own `mm` and `addmm` reaches every model, and the backward pass too.
+"""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+_SMALL = 2**21  # multiplications; up to this many, oneDNN's overhead is more than it saves
+_LARGE = 2**28  # from this many on, building a kernel costs less than padding
+_SIZES_AN_OCTAVE = 8
+_CPU_INFO = Path("/proc/cpuinfo")
+
+_library: torch.library.Library | None = None
+
+
+@contextmanager
+def fast_products(device: torch.device) -> Iterator[None]:
+    """For the whole process, if the model is on the CPU. Results change only by rounding."""
+    global _library
+    if _library or device.type != "cpu" or not torch.backends.mkldnn.is_available():
+        yield
+        return
+    _library = torch.library.Library("aten", "IMPL")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that a kernel is replaced
+        _library.impl("mm", _mm, "CPU")
+        _library.impl("addmm", _addmm, "CPU")
+    try:
+        yield
+    finally:
+        _library = None  # which puts torch's kernels back
+
+
+@cache
+def is_onednn_faster() -> bool:
+    """In float32. It goes by the processor and not by a timing, so that a run repeats exactly."""
+    is_amd = _CPU_INFO.exists() and "AuthenticAMD" in _CPU_INFO.read_text()
+    return is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+@cache
+def has_bfloat16_units() -> bool:
+    return _CPU_INFO.exists() and "bf16" in _CPU_INFO.read_text()  # as avx512_bf16 or amx_bf16
+
+
+def padded_size(size: int) -> int:
+    """At most an eighth more, or 3."""
+    step = max(2 ** (size.bit_length() - 1) // _SIZES_AN_OCTAVE, 4)
+    return -(-size // step) * step
+
+
+def _mm(left: Tensor, right: Tensor) -> Tensor:
+    if _is_ours(left, right):
+        return _product(left, right, None)
+    return torch.mm(left, right, out=left.new_empty(0))  # with `out`, it is torch's own kernel
+
+
+def _addmm(
+    bias: Tensor, left: Tensor, right: Tensor, *, beta: float = 1, alpha: float = 1
+) -> Tensor:
+    is_plain = beta == alpha == 1 and bias.shape == right.shape[1:] and bias.dtype == left.dtype
+    if is_plain and _is_ours(left, right):
+        return _product(left, right, bias.contiguous())
+    return torch.addmm(bias, left, right, beta=beta, alpha=alpha, out=left.new_empty(0))
+
+
+def _is_ours(left: Tensor, right: Tensor) -> bool:
+    if not (left.dim() == right.dim() == 2 and left.size(1) == right.size(0)):
+        return False
+    if left.dtype != right.dtype or not (work := left.numel() * right.size(1)):
+        return False
+    if left.dtype == torch.float32:
+        return work > _SMALL and is_onednn_faster()
+    return left.dtype == torch.bfloat16
+
+
+def _product(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
+    """[M, K] times [K, N], plus any `bias` [N]."""
+    if left.dtype == torch.bfloat16 and not has_bfloat16_units():
+        wide = left.float() @ right.float()
+        return (wide if bias is None else wide.add_(bias)).bfloat16()
+    rows, inner = left.shape
+    if rows * inner * right.size(1) < _LARGE:
+        if left.is_contiguous():
+            left = _with_rows(left, padded_size(rows))
+        else:  # a weight's gradient, which sums over the rows
+            left, right = (_with_rows(x, padded_size(inner)) for x in (left.T, right))
+            left = left.T
+    if left.dtype == torch.bfloat16 and not left.is_contiguous() and bias is None:
+        return torch.mm(left, right, out=left.new_empty(0))  # oneDNN too, and it copies nothing
+    if not right.T.is_contiguous():
+        right = right.contiguous()
+    return torch.ops.mkldnn._linear_pointwise(left, right.T, bias, "none", [], "")[:rows]
+
+
+def _with_rows(matrix: Tensor, rows: int) -> Tensor:
+    """The new ones are zeros."""
+    missing = rows - len(matrix)
+    return torch.cat([matrix, matrix.new_zeros(missing, matrix.size(1))]) if missing else matrix
