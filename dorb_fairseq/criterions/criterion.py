@@ -18,7 +18,7 @@ from torch import Tensor
 from dorb_fairseq.criterions import config, meters, settings
 from dorb_fairseq.decoding.adapter import ModelAdapter, PretrainedModel
 from dorb_fairseq.decoding.codec import Batch
-from dorb_fairseq.decoding.policy import Sampler
+from dorb_fairseq.decoding.policy import Sampler, TokenBudget
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.rewards.spec import split_list
 from dorb_fairseq.schedules import Settings
@@ -56,7 +56,8 @@ class PolicyGradientCriterion(FairseqCriterion):
             settings.do_without_references(cfg)
         check(cfg)
         self.cfg, is_tuned = cfg, cfg.sampler == "auto"
-        self.sampler = Sampler(codec, cfg.sample_max_len_a, cfg.sample_max_len_b, is_tuned)
+        budget = TokenBudget(cfg.rollout_max_tokens)
+        self.sampler = Sampler(codec, cfg.sample_max_len_a, cfg.sample_max_len_b, is_tuned, budget)
         self.rewards = RewardSet(cfg, codec, _other_flag(cfg, "dataset.train_subset", "train"))
         seed = _other_flag(cfg, "common.seed", 1)
         schedule = load_schedule(cfg.reward_schedule, _schedule_settings(cfg, self.rewards, seed))

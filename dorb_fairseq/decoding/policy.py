@@ -3,17 +3,19 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from dorb_fairseq.decoding.adapter import ModelAdapter, TreeDecoder, rows_of
 from dorb_fairseq.decoding.beam import Beam, search
 from dorb_fairseq.decoding.codec import Batch, TextCodec
 from dorb_fairseq.decoding.kernels import GREEDY
+from dorb_fairseq.decoding.rescored import Rescored
 from dorb_fairseq.decoding.rules import OutputRules
 from dorb_fairseq.decoding.transformer import stepper_of, tree_scorer_of
 from dorb_fairseq.decoding.tree import PrefixTree, Stepper, decode
@@ -28,39 +30,21 @@ class Outputs(NamedTuple):
     tokens: Tensor  # [P, T], ending in the stop token, then padding
 
 
-class Rescored(NamedTuple):
-    """The distributions that N chosen tokens were drawn from. Equal prefixes share a row."""
-
-    log_probs: Tensor  # [M, V]
-    rows: Tensor  # [N]
-    states: Tensor | None  # [N, C], what the decoder's output layer read, if that was asked for
-
-    def of(self, tokens: Tensor) -> Tensor:
-        """The log-probabilities [N] of a token [N] at each step."""
-        return self.log_probs.flatten().gather(0, self.rows * self.log_probs.size(1) + tokens)
-
-    def whole(self) -> Tensor:
-        """[N, V]. With one sample an input, that is `log_probs` itself, and a copy is large."""
-        if self.rows.equal(torch.arange(len(self.log_probs), device=self.rows.device)):
-            return self.log_probs
-        return self.log_probs.index_select(0, self.rows)
-
-
 @dataclass
-class RolloutBudget:
-    """How many tokens of rollouts may be in memory at once."""
+class TokenBudget:
+    """How many tokens of samples or rollouts may be in the decoder's cache at once."""
 
-    tokens: int
+    tokens: int = 100_000
 
-    def chunk_size(self, rollouts: int, length: int) -> int:
-        """The size of even chunks that fit, were every rollout to reach `length`."""
-        chunks = -(-rollouts // max(1, self.tokens // length))
-        return -(-rollouts // chunks)
+    def chunk_size(self, outputs: int, length: int) -> int:
+        """The size of even chunks that fit, were every output to reach `length`."""
+        chunks = -(-outputs // max(1, self.tokens // length))
+        return -(-outputs // chunks)
 
     def halve(self, failed_tokens: int) -> None:
         self.tokens = failed_tokens // 2
         logger.warning(
-            "rollouts ran out of memory; going on with --rollout-max-tokens %d", self.tokens
+            "decoding ran out of memory; going on with --rollout-max-tokens %d", self.tokens
         )
 
 
@@ -75,6 +59,7 @@ class Policy:
         model: ModelAdapter,
         net_input: Mapping[str, Any],
         rules: OutputRules,
+        budget: TokenBudget,
         generator: torch.Generator | None = None,
         tuned: bool = True,
         for_gradients: bool = False,
@@ -88,6 +73,7 @@ class Policy:
         """
         self.model, self.rules, self.batch_size = model, rules, len(rules.start)
         self._net_input, self._rows, self._generator = net_input, rows, generator
+        self._budget = budget
         self._tuned, self._for_gradients, self._temperature = tuned, for_gradients, temperature
         make_layout = model.layout_maker(rules.forced.size(1)) if tuned else None
         is_reused = for_gradients and not model.recomputes_activations
@@ -106,7 +92,9 @@ class Policy:
     def renewed(self) -> "Policy":
         """The policy for the same batch under the model's present weights."""
         options = self._tuned, self._for_gradients, self._temperature, self._rows
-        return Policy(self.model, self._net_input, self.rules, self._generator, *options)
+        return Policy(
+            self.model, self._net_input, self.rules, self._budget, self._generator, *options
+        )
 
     def for_inputs(
         self, inputs: slice | Tensor, model: ModelAdapter, temperature: float | None = None
@@ -115,7 +103,7 @@ class Policy:
         rows = torch.arange(self.batch_size, device=self.rules.start.device)[inputs]
         rules = replace(self.rules, start=self.rules.start[rows], forced=self.rules.forced[rows])
         options = self._tuned, self._for_gradients, temperature or self._temperature, rows
-        return Policy(model, self._net_input, rules, self._generator, *options)
+        return Policy(model, self._net_input, rules, self._budget, self._generator, *options)
 
     def release(self) -> None:
         """Frees the encoder's pass. The policy can then only make other policies."""
@@ -151,9 +139,10 @@ class Policy:
         given = self.rules.forced[inputs]
         noise = self._noise(given) if count else torch.empty(given.shape, device=given.device)
         noise.view(-1, group, given.size(1))[:, count:] = GREEDY
-        outputs = self._decode(inputs, given, noise)
-        self._stepper.restart()  # frees its KV cache
-        return outputs
+        chunks = [x.tokens for x in self._decode_in_chunks(inputs, given, noise)]
+        steps = max(x.size(1) for x in chunks)
+        chunks = [F.pad(x, (0, steps - x.size(1)), value=self.rules.pad) for x in chunks]
+        return Outputs(inputs, torch.cat(chunks))
 
     def first_of_each(self, outputs: Outputs, count: int) -> Outputs:
         """The first `count` outputs in each input's group, with no more padding than they need."""
@@ -161,33 +150,16 @@ class Policy:
         steps = int((tokens != self.rules.pad).sum(-1).max())
         return Outputs(inputs.flatten(), tokens.flatten(0, 1)[:, :steps])
 
-    def complete(
-        self, samples: Outputs, rows: Tensor, kept: Tensor, budget: RolloutBudget
-    ) -> Iterator[Outputs]:
+    def complete(self, samples: Outputs, rows: Tensor, kept: Tensor) -> Iterator[Outputs]:
         """Rollouts: samples a new ending for the first `kept[i]` tokens of `samples[rows[i]]`.
 
-        They come in order, in chunks that fit the `budget`, which is halved whenever memory runs
-        out. The chunk size does not change what is drawn.
+        They come in order, in chunks that fit the budget.
         """
         inputs, width = samples.inputs[rows], samples.tokens.size(1)
         given = self.rules.forced[inputs]
         in_prefix = torch.arange(width, device=rows.device) < kept[:, None]
         given[:, :width] = samples.tokens[rows].where(in_prefix, given[:, :width])
-        noise = self._noise(given)
-        while len(inputs):
-            size, chunk = budget.chunk_size(*given.shape), None
-            try:
-                chunk = self._decode(inputs[:size], given[:size], noise[:size])
-            except RuntimeError as error:
-                if size == 1 or not _is_out_of_memory(error):
-                    raise
-            if chunk is None:  # not in the handler, whose traceback holds on to the memory
-                self._stepper.restart()
-                budget.halve(given[:size].numel())
-            else:
-                yield chunk
-                inputs, given, noise = inputs[size:], given[size:], noise[size:]
-        self._stepper.restart()  # the gradient's pass needs the memory
+        return self._decode_in_chunks(inputs, given, self._noise(given))
 
     def rescore(self, outputs: Outputs, with_states: bool = False) -> Rescored:
         """With gradients. A prefix that several outputs share is computed once."""
@@ -204,12 +176,10 @@ class Policy:
                 scores = self.model.as_forward_pass(score)
             else:
                 scores = self._padded_scores(inputs, previous, wanted)
-        if self._temperature != 1:
-            scores = scores / self._temperature
         # In place and unseen by autograd, which saves a copy: no loss reads a banned token.
         self.rules.ban(scores.detach(), is_first_step=wanted.nonzero()[:, 1] == 0)
         rows = (wanted[tree.is_node].cumsum(0) - 1)[tree.nodes[chosen]]
-        return Rescored(scores.log_softmax(-1), rows, states[-1][rows] if states else None)
+        return Rescored(scores, self._temperature, rows, states[-1][rows] if states else None)
 
     def is_real(self, outputs: Outputs) -> Tensor:
         """[P, T], false on padding."""
@@ -236,6 +206,23 @@ class Policy:
     def _noise(self, like: Tensor) -> Tensor:
         return torch.rand(like.shape, generator=self._generator).to(like.device)
 
+    def _decode_in_chunks(self, inputs: Tensor, given: Tensor, noise: Tensor) -> Iterator[Outputs]:
+        """The budget is halved whenever memory runs out. It does not change what is drawn."""
+        while len(inputs):
+            size, chunk = self._budget.chunk_size(*given.shape), None
+            try:
+                chunk = self._decode(inputs[:size], given[:size], noise[:size])
+            except RuntimeError as error:
+                if size == 1 or not _is_out_of_memory(error):
+                    raise
+            if chunk is None:  # not in the handler, whose traceback holds on to the memory
+                self._stepper.restart()
+                self._budget.halve(given[:size].numel())
+            else:
+                yield chunk
+                inputs, given, noise = inputs[size:], given[size:], noise[size:]
+        self._stepper.restart()  # frees its KV cache
+
     def _decode(self, inputs: Tensor, given: Tensor, noise: Tensor) -> Outputs:
         sync_interval = _GPU_SYNC_INTERVAL if self.is_accelerated else 1
         with self._weights.unchanged(), torch.inference_mode():
@@ -253,6 +240,7 @@ class Sampler:
     max_len_a: float
     max_len_b: int
     tuned: bool = True
+    budget: TokenBudget = field(default_factory=TokenBudget)
 
     def policy(
         self,
@@ -272,8 +260,8 @@ class Sampler:
             limits = self.codec.length_limits(batch, self.max_len_a, self.max_len_b)
         limits = limits.clamp(max=int(model.max_decoder_positions()) - 1)
         rules = self.codec.rules(batch, limits, given)
-        options = self.tuned, for_gradients, temperature
-        return Policy(ModelAdapter(model), batch["net_input"], rules, generator, *options)
+        options = generator, self.tuned, for_gradients, temperature
+        return Policy(ModelAdapter(model), batch["net_input"], rules, self.budget, *options)
 
 
 class _WeightWatch:

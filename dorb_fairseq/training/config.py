@@ -70,7 +70,7 @@ class TrainingConfig:
     rollouts: int = flag(4, "K, the completions that estimate a prefix's value", 1)
     rollout_stride: int = flag(1, "tokens between two prefixes that get rollouts", 1)
     rollout_max_tokens: int = flag(
-        100_000, "memory budget: rollouts decoded at once, times the length limit", 1
+        100_000, "memory budget: outputs decoded at once, times the length limit", 1
     )
     sample_max_len_a: float = flag(
         1.5, "outputs stop at ax + b tokens, x being the longer of source and reference", 0

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import torch
 from torch import Tensor
 
-from dorb_fairseq.decoding.policy import Outputs, Policy, Rescored, RolloutBudget
+from dorb_fairseq.decoding.policy import Outputs, Policy
+from dorb_fairseq.decoding.rescored import Rescored
 from dorb_fairseq.objectives import advantages, regression
 from dorb_fairseq.training import processes
 from dorb_fairseq.training.experience import Credit, Experience
@@ -104,12 +105,11 @@ class Rollouts(Estimator, name="rollout"):
     def __init__(self, cfg: "TrainingConfig") -> None:
         super().__init__(cfg)
         self._rollouts, self._stride = cfg.rollouts, cfg.rollout_stride
-        self.budget = RolloutBudget(cfg.rollout_max_tokens)
 
     def extra_outputs(self, policy: Policy, samples: Outputs) -> Iterable[Outputs]:
         points, _ = self._points(policy.is_real(samples), policy.is_chosen(samples))
         rows, columns = points.nonzero().repeat_interleave(self._rollouts, dim=0).T
-        return policy.complete(samples, rows, columns * self._stride, self.budget)
+        return policy.complete(samples, rows, columns * self._stride)
 
     def credit(self, experience: Experience, weights: Mapping[str, float], _: Any) -> Credit:
         rewards, outcomes = experience.weighted(weights)

@@ -10,10 +10,11 @@ from typing import NamedTuple, cast
 import torch
 from torch import Tensor
 
-from dorb_fairseq.decoding.policy import Policy, Rescored
+from dorb_fairseq.decoding.policy import Policy
+from dorb_fairseq.decoding.rescored import Rescored
 from dorb_fairseq.training.experience import Credit, Experience
 
-# Up to this size by `Policy.bytes_per_step`, a pass stays whole, so small models are not slowed.
+# Up to this size by `Policy.bytes_per_step`, nothing is split, since each part costs time.
 # Where samples share prefixes, it takes far less in fact.
 _SMALL_PASS_BYTES = 2**30
 
@@ -45,9 +46,8 @@ def split(policy: Policy, experience: Experience) -> list[Part]:
     """In the samples' order. It goes by sizes alone, so a repeated update is split alike."""
     lengths = experience.is_real.sum(-1).cpu()  # [B, K]
     held = lengths if policy.skips_padding else torch.full_like(lengths, int(lengths.max()))
-    total = int(held.sum())
-    is_small = total * policy.bytes_per_step() <= _SMALL_PASS_BYTES
-    limit = total if is_small else total / experience.samples_per_input
+    of_one_sample = int(held.sum()) / experience.samples_per_input
+    limit = max(of_one_sample, _SMALL_PASS_BYTES / policy.bytes_per_step())
     return [
         Part(inputs, samples, slice(int(lengths[inputs, samples].max())))
         for inputs in _runs(held.sum(1).tolist(), limit)

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from dorb_fairseq.decoding.adapter import ModelAdapter, without_dropout
 from dorb_fairseq.decoding.codec import Batch, TextCodec
-from dorb_fairseq.decoding.policy import Policy, Rescored
+from dorb_fairseq.decoding.policy import Policy
+from dorb_fairseq.decoding.rescored import Rescored
 from dorb_fairseq.objectives.divergence import output_divergence
 from dorb_fairseq.objectives.prior import EmbeddingPrior, adaptive_weights, matching_beta, stretch
 from dorb_fairseq.objectives.transport import transport_distance

@@ -13,7 +13,8 @@ from torch import Tensor
 
 from dorb_fairseq.decoding.adapter import ModelAdapter, without_dropout
 from dorb_fairseq.decoding.codec import Batch
-from dorb_fairseq.decoding.policy import Policy, Rescored, Sampler
+from dorb_fairseq.decoding.policy import Policy, Sampler
+from dorb_fairseq.decoding.rescored import Rescored
 from dorb_fairseq.objectives.advantages import policy_gradient_loss
 from dorb_fairseq.rewards.base import Reward, Shaping
 from dorb_fairseq.training.collect import Scorer, collect

@@ -106,11 +106,11 @@ class Training:
 
     def on_rewards(self, rate: float) -> Flags:
         guard = {} if self._data.has_references else {"kl_weight": _KL_WITHOUT_REFERENCES}
-        return from_values({"criterion": "dorb", "lr": rate} | guard) | self._job.training
+        return from_values({"criterion": "dorb", "lr": f"{rate:g}"} | guard) | self._job.training
 
     def on_references(self, rate: float) -> Flags:
         """Cross-entropy, under our criterion so that the rewards choose its checkpoint too."""
-        own = {"criterion": "dorb", "mle_weight": 1, "lr": rate, "bandit_round": 50}
+        own = {"criterion": "dorb", "mle_weight": 1, "lr": f"{rate:g}", "bandit_round": 50}
         return from_values(own) | {x: y for x, y in self._job.training.items() if x not in _OF_RL}
 
     def run(self, name: str, seconds: float, flags: Flags) -> Verdict:

@@ -10,7 +10,7 @@ from fairseq import checkpoint_utils, utils
 from fairseq.data.data_utils import numpy_seed
 
 import dorb_fairseq
-from dorb_fairseq.decoding.policy import Outputs, Policy, RolloutBudget
+from dorb_fairseq.decoding.policy import Outputs, Policy
 from scripts.benchmarks import defaults
 
 Batch = dict[str, Any]
@@ -76,7 +76,7 @@ def build_criterion(task: Any, name: str, **flags: Any) -> Any:
 def draw_rollouts(policy: Policy, samples: Outputs, count: int) -> Iterator[Outputs]:
     """`count` new endings for every prefix of every sample, in the chunks that an update takes."""
     rows, kept = policy.is_real(samples).nonzero().repeat_interleave(count, dim=0).T
-    return policy.complete(samples, rows, kept, RolloutBudget(100_000))
+    return policy.complete(samples, rows, kept)
 
 
 def forbid_ending(task: Any, model: Any) -> None:

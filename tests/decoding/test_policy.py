@@ -6,7 +6,7 @@ from fairseq.optim.adam import Adam
 from dorb_fairseq.decoding.adapter import without_dropout
 from dorb_fairseq.decoding.beam import Beam
 from dorb_fairseq.decoding.generic import GenericStepper
-from dorb_fairseq.decoding.policy import RolloutBudget
+from dorb_fairseq.decoding.transformer.stepper import TransformerStepper
 from dorb_fairseq.decoding.transformer.stock import is_plain_transformer
 from tests import toy
 from tests.stepping import drawn_log_probs, gradients
@@ -111,7 +111,8 @@ def test_rollouts_keep_their_prefix_and_do_not_depend_on_the_budget(copy_data):
 
     def rollouts(budget):
         generator.manual_seed(5)
-        chunks = list(policy.complete(samples, rows, kept, RolloutBudget(budget)))
+        criterion.sampler.budget.tokens = budget
+        chunks = list(policy.complete(samples, rows, kept))
         assert all(len(chunk.tokens) * policy.rules.forced.size(1) <= budget for chunk in chunks)
         return [row[row != 1].tolist() for chunk in chunks for row in chunk.tokens]
 
@@ -119,6 +120,25 @@ def test_rollouts_keep_their_prefix_and_do_not_depend_on_the_budget(copy_data):
     assert rollouts(150) == whole
     for row, length, rollout in zip(rows, kept, whole, strict=True):
         assert rollout[:length] == samples.tokens[row, :length].tolist()
+
+
+def test_samples_keep_to_the_budget_and_do_not_depend_on_it(copy_data, monkeypatch):
+    model, criterion, batch = toy.build(copy_data, f"{T} --criterion dorb")
+    reserve, asked = TransformerStepper._reserve, []
+    monkeypatch.setattr(
+        TransformerStepper, "_reserve", lambda self, rows: (asked.append(rows), reserve(self, rows))
+    )
+
+    def sample(budget):
+        asked.clear()
+        criterion.sampler.budget.tokens = budget
+        policy = criterion.sampler.policy(model.eval(), batch, torch.Generator().manual_seed(5))
+        return [x.tolist() for x in policy.sample(4, with_greedy=True)]
+
+    whole = sample(10**6)
+    assert max(asked) > 100
+    assert sample(100) == whole
+    assert max(asked) <= 100
 
 
 def test_outputs_stop_at_the_decoders_last_position(copy_data):

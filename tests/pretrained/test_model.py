@@ -8,7 +8,6 @@ from fairseq.dataclass.configs import GenerationConfig as GenerationFlags
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
 
 from dorb_fairseq.decoding.adapter import without_dropout
-from dorb_fairseq.decoding.policy import RolloutBudget
 from dorb_fairseq.training import parts
 from tests import tiny_causal, toy
 from tests.memory import FOUR_SAMPLES, ONE_SAMPLE, peak_bytes
@@ -116,7 +115,7 @@ def test_outputs_are_drawn_from_the_models_own_distribution(pretrained, kind, mo
 
 def test_rollouts_encode_once_and_keep_their_cache_within_the_budget(pretrained):
     system = pretrained("t5")
-    flags = f"{system.flags} --criterion apdc --max-output-length 20"
+    flags = f"{system.flags} --criterion apdc --max-output-length 20 --rollout-max-tokens 300"
     model, criterion, batch = toy.build(system.data, flags)
     passes = []
     model.network.encoder.register_forward_hook(lambda *_: passes.append(1))
@@ -125,7 +124,7 @@ def test_rollouts_encode_once_and_keep_their_cache_within_the_budget(pretrained)
     rows, kept = policy.is_real(samples).nonzero().T
     held = [
         len(memory)
-        for _ in policy.complete(samples, rows, kept, RolloutBudget(300))
+        for _ in policy.complete(samples, rows, kept)
         for memory in policy._stepper.memories
     ]
     assert len(held) > 4

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from dorb_fairseq.cli import main
 from dorb_fairseq.decoding import kernels
-from dorb_fairseq.decoding.policy import Policy, RolloutBudget
+from dorb_fairseq.decoding.policy import Policy
 from dorb_fairseq.decoding.transformer import stepper
 from dorb_fairseq.errors import DorbError
 from tests import toy
@@ -114,12 +114,12 @@ def test_out_of_memory_halves_the_chunk_and_changes_nothing_else(copy_data, monk
         warnings = caplog.text.count("going on with --rollout-max-tokens")
         update(*built)
     assert caplog.text.count("going on with") == warnings > 1  # the next update remembers
-    assert 400 < built[1].update.estimator.budget.tokens <= 900
+    assert 400 < built[1].sampler.budget.tokens <= 900
 
     policy = built[1].sampler.policy(built[0].eval(), built[2])
     samples, room[0] = policy.sample(1), 1
     with pytest.raises(torch.OutOfMemoryError):  # not even one rollout fits
-        list(policy.complete(samples, samples.inputs, 0 * samples.inputs, RolloutBudget(999)))
+        list(policy.complete(samples, samples.inputs, 0 * samples.inputs))
 
 
 def test_the_cache_grows_with_the_outputs_and_not_with_their_limit(copy_data, monkeypatch):
