@@ -8,11 +8,15 @@ import shutil
 import sys
 from pathlib import Path
 
+from dorb_fairseq.corpora.questions import unmarked
+from dorb_fairseq.corpora.squad import read_squad
 from dorb_fairseq.errors import DorbError
+from dorb_fairseq.example import Example
 from dorb_fairseq.files import open_bytes, require_new, staged_folder, write_generated
 
 _HELD_OUT_STORIES = {"valid": 300, "test": 500}
 _QUESTIONS = {"dev": 500, "test": 1000}
+_WORDS_AROUND_AN_ANSWER = 40
 
 
 def split_stories(source: Path, out: Path) -> None:
@@ -47,8 +51,31 @@ def draw_questions(source: Path, out: Path) -> None:
     write_generated(files, "this draw")
 
 
+def tabulate_questions(source: Path, out: Path) -> None:
+    """For `dorb tune`: Du's dev articles to train on, and draws from its test articles."""
+
+    def rows(split: str) -> list[Example]:
+        found = read_squad(list(source.glob(f"{split}-v1.1.json*")), None, _WORDS_AROUND_AN_ANSWER)
+        return [x for x in found if isinstance(x, Example)]
+
+    def line(example: Example) -> str:
+        text = " ".join(unmarked(example.source).split())
+        prompt = f"Context: {text} Answer: {example.extras['answer']} What is the question?"
+        return json.dumps({"source": prompt, "target": example.references}) + "\n"
+
+    held_out = rows("test")
+    half, draw = len(held_out) // 2, random.Random(0).sample  # the halves share one article at most
+    splits = {
+        "train": rows("dev"),
+        "valid": draw(held_out[:half], _QUESTIONS["dev"]),
+        "test": draw(held_out[half:], _QUESTIONS["test"]),
+    }
+    files = {out / f"{name}.jsonl": "".join(map(line, x)).encode() for name, x in splits.items()}
+    write_generated(files, "this draw")
+
+
 if __name__ == "__main__":
-    makers = {"stories": split_stories, "questions": draw_questions}
+    makers = {"stories": split_stories, "questions": draw_questions, "table": tabulate_questions}
     parser = argparse.ArgumentParser(prog="python -m studies.splits", description=__doc__)
     parser.add_argument("kind", choices=makers)
     parser.add_argument("source", type=Path, help="a folder of .story files, or of Du's split")
