@@ -8,7 +8,7 @@ import torch
 
 from dorb_fairseq.decoding.policy import Policy
 from scripts.benchmarks import common, corpus, defaults, update
-from scripts.benchmarks.plain import PlainRollouts, PlainScst
+from scripts.benchmarks.plain import PlainLeaveOneOut, PlainRollouts, PlainScst
 from tests import toy
 
 K = 3
@@ -82,6 +82,21 @@ def test_the_plain_way_finds_our_gradient_from_our_samples(name, untrained, monk
 
     plain = PlainRollouts(task, K) if name == "apdc" else PlainScst(task)
     monkeypatch.setattr(plain, "generate", replay)
+    never_end_at_once(model, task.target_dictionary.eos())
+    assert max(x.abs().max() for x in ours.values()) > 0.01
+    torch.testing.assert_close(gradient(plain, model, batch), ours, rtol=1e-3, atol=1e-5)
+
+
+def test_plain_leave_one_out_finds_our_gradient_too(untrained, monkeypatch):
+    task, model, batch = untrained
+    sampled = spy(monkeypatch, "sample", lambda outputs: [outputs])
+    flags = {"advantage": "leave_one_out", "rewards": "bleu,chrf", "sample_temperature": 0.6}
+    ours = gradient(
+        common.build_criterion(task, "scst", sample_max_len_b=60, **flags), model, batch
+    )
+
+    plain = PlainLeaveOneOut(task)
+    monkeypatch.setattr(plain, "generate", lambda *_: [tokens for _, tokens in sampled])
     never_end_at_once(model, task.target_dictionary.eos())
     assert max(x.abs().max() for x in ours.values()) > 0.01
     torch.testing.assert_close(gradient(plain, model, batch), ours, rtol=1e-3, atol=1e-5)

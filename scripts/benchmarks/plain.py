@@ -1,8 +1,8 @@
 """The plain way: our estimators, written with stock fairseq and sacreBLEU alone.
 
-    python -m scripts.benchmarks.plain DATA --criterion plain_scst ...    # or plain_rollouts
+    python -m scripts.benchmarks.plain DATA --criterion plain_scst ...
 
-That command is `fairseq-train` with these two criteria. They batch what is easy to batch, and
+That command is `fairseq-train` with the criteria below. They batch what is easy to batch, and
 tune nothing. Shapes: B inputs, T steps, K rollouts, V vocabulary entries.
 """
 
@@ -15,7 +15,7 @@ from fairseq.data.data_utils import collate_tokens
 from fairseq.search import Sampling
 from fairseq.sequence_generator import SequenceGenerator
 from fairseq_cli.train import cli_main
-from sacrebleu.metrics import BLEU
+from sacrebleu.metrics import BLEU, CHRF
 from torch import Tensor
 
 Batch = dict[str, Any]
@@ -23,6 +23,8 @@ Batch = dict[str, Any]
 
 class PlainScst(CrossEntropyCriterion):
     """Every token of a sample gets its BLEU, less that of the greedy output."""
+
+    samples, temperature = 1, 1.0
 
     def __init__(self, task: Any) -> None:
         super().__init__(task, sentence_avg=False)
@@ -33,6 +35,8 @@ class PlainScst(CrossEntropyCriterion):
     def forward(self, model: Any, sample: Batch, reduce: bool = True) -> tuple[Tensor, int, Any]:
         inputs, size = sample["net_input"], sample["ntokens"]
         references = list(map(self.text, sample["target"]))
+        rows = [row for row in range(len(references)) for _ in range(self.samples)]
+        inputs, references = _select(inputs, rows), [references[row] for row in rows]
         outputs = self.generate(model, inputs)
         advantages = self.advantages(model, inputs, outputs, references)
 
@@ -40,11 +44,13 @@ class PlainScst(CrossEntropyCriterion):
         pad, eos = self.dictionary.pad(), self.dictionary.eos()
         tokens = collate_tokens(outputs, pad)  # [B, T]
         previous = collate_tokens(outputs, pad, eos, move_eos_to_beginning=True)
-        scores = model(**{**inputs, "prev_output_tokens": previous})
-        log_probs = model.get_normalized_probs(scores, log_probs=True)  # [B, T, V]
+        scores, extra = model(**{**inputs, "prev_output_tokens": previous})
+        if self.temperature != 1:
+            scores = scores / self.temperature
+        log_probs = model.get_normalized_probs((scores, extra), log_probs=True)  # [B, T, V]
         chosen = log_probs.gather(2, tokens[..., None])[..., 0].masked_fill(tokens == pad, 0)
-        loss = -(advantages.to(chosen.device) * chosen).sum()
-        counts = {"ntokens": size, "sample_size": size, "nsentences": len(outputs)}
+        loss = -(advantages.to(chosen.device) * chosen).sum() / self.samples
+        counts = {"ntokens": size, "sample_size": size, "nsentences": len(sample["id"])}
         return loss, size, {"loss": loss.detach(), **counts}
 
     def advantages(
@@ -65,6 +71,7 @@ class PlainScst(CrossEntropyCriterion):
             beam_size=1,
             max_len_a=0 if limit else 1.5,
             max_len_b=limit or 10,
+            temperature=self.temperature,
             search_strategy=None if is_greedy else Sampling(self.dictionary),
         )
         found = generator.generate([model], {"net_input": inputs}, prefix_tokens=prefixes)
@@ -76,6 +83,25 @@ class PlainScst(CrossEntropyCriterion):
 
     def text(self, tokens: Tensor) -> str:
         return self.dictionary.string(tokens[tokens != self.padding_idx].cpu(), self.post_process)
+
+
+class PlainLeaveOneOut(PlainScst):
+    """As `--criterion dorb`: cooled samples, each against the mean BLEU and chrF of the others."""
+
+    samples, temperature = 4, 0.6
+
+    def __init__(self, task: Any) -> None:
+        super().__init__(task)
+        self.chrf = CHRF()
+
+    def advantages(
+        self, model: Any, inputs: Batch, outputs: list[Tensor], references: list[str]
+    ) -> Tensor:
+        pairs = zip(map(self.text, outputs), references, strict=True)
+        chrf = torch.tensor([self.chrf.sentence_score(x, [y]).score / 100 for x, y in pairs])
+        rewards = ((self.rewards(outputs, references) + chrf) / 2).view(-1, self.samples)
+        others = (rewards.sum(1, keepdim=True) - rewards) / (self.samples - 1)
+        return (rewards - others).view(-1, 1)
 
 
 class PlainRollouts(PlainScst):
@@ -118,5 +144,6 @@ def _select(inputs: Batch, rows: list[int]) -> Batch:
 
 if __name__ == "__main__":
     register_criterion("plain_scst")(PlainScst)
+    register_criterion("plain_leave_one_out")(PlainLeaveOneOut)
     register_criterion("plain_rollouts")(PlainRollouts)
     cli_main()

@@ -54,7 +54,7 @@ def save(path: Path, count: int) -> None:
 
 
 def measure(path: Path) -> str:
-    _, seconds, peak = run_dorb("prepare", "table", "--train", path, "--out", f"{path}.out")
+    _, seconds, peak, _ = run_dorb("prepare", "table", "--train", path, "--out", f"{path}.out")
     return f"{seconds:.0f} CPU seconds, {peak:.0f} MB"
 
 

@@ -10,6 +10,7 @@ import argparse
 import json
 import tempfile
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from fairseq.checkpoint_utils import load_checkpoint_to_cpu
@@ -40,17 +41,14 @@ def model_flags(checkpoint: Path) -> list[str]:
 
 def train(module: str, flags: list[str], updates: int, folder: Path) -> dict[str, Any]:
     """The first third of the `updates` warms up."""
-    printed, _, peak = run_python(
+    done = run_python(
         *("-m", module, *flags, f"--max-update={updates}", f"--log-interval={updates // 3}"),
         *("--log-format=json", "--no-save", "--disable-validation", f"--save-dir={folder}"),
         with_stderr=True,
     )
-    lines = [line.partition("train_inner | ")[2] for line in printed.splitlines()]
-    intervals = [json.loads(line) for line in lines if line][1:]
-    seconds = [float(x["wpb"]) / float(x["wps"]) for x in intervals]  # "ups" has too few digits
     result = {
-        "updates_a_second": round(len(seconds) / sum(seconds), 3),
-        "peak_megabytes": round(peak),
+        "updates_a_second": round(updates // 3 / fmean(done.update_seconds()), 3),
+        "peak_megabytes": round(done.peak_megabytes),
     }
     if (folder / "progress.json").exists():
         spent = json.loads((folder / "progress.json").read_text())["seconds"]
@@ -61,6 +59,7 @@ def train(module: str, flags: list[str], updates: int, folder: Path) -> dict[str
 def main() -> None:
     parser = common.make_parser(__doc__, batch=32)
     parser.add_argument("--updates", type=int, default=30, help="a fifth as many with rollouts")
+    parser.add_argument("--only", default="", help="the runs whose names begin so")
     parser.add_argument("--flags", nargs=argparse.REMAINDER, default=[], help="such as --bf16")
     args = common.parse(parser)
     if args.updates < 3:
@@ -75,12 +74,16 @@ def main() -> None:
         "mle": (STOCK, "--criterion cross_entropy", args.updates),
         "scst plain": (PLAIN, "--criterion plain_scst", args.updates),
         "scst": (STOCK, f"{ours} scst {NO_ROUNDS}", args.updates),
-        "dorb, default flags": (STOCK, f"{ours} dorb", args.updates),
+        "dorb plain": (PLAIN, "--criterion plain_leave_one_out", args.updates),
+        "dorb": (STOCK, f"{ours} dorb {NO_ROUNDS}", args.updates),
+        "dorb, with its rounds": (STOCK, f"{ours} dorb", args.updates),
         "rollouts plain": (PLAIN, "--criterion plain_rollouts", few),
         "rollouts": (STOCK, f"{apdc} --prior none", few),
         "apdc, with the prior": (STOCK, apdc, few),
     }
     for name, (module, flags, updates) in runs.items():
+        if not name.startswith(args.only):
+            continue
         with tempfile.TemporaryDirectory() as scratch:
             result = train(module, [*flags.split(), *shared], updates, Path(scratch))
         print(json.dumps({"run": name, **result}), flush=True)
