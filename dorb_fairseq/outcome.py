@@ -42,10 +42,13 @@ class Score(Struct, frozen=True, omit_defaults=True):
         return self.is_goal and min(self._gains) > 0
 
     @property
+    def has_lost(self) -> bool:
+        return self.is_goal and max(self._gains) < 0
+
+    @property
     def is_broken(self) -> bool:
         """By more than chance."""
-        is_under_floor = self.room_interval is not None and self.room_interval[1] < 0
-        return is_under_floor or (self.is_goal and max(self._gains) < 0)
+        return self.has_lost or (self.room_interval is not None and self.room_interval[1] < 0)
 
     def show(self, value: float | None, sign: str = "") -> str:
         return "" if value is None else f"{value:{sign}.{decimals(self.start, self.tuned)}f}"
@@ -91,13 +94,17 @@ class Outcome(Struct, frozen=True):
     @property
     def headline(self) -> str:
         gained = " and ".join(name for name, x in self.metrics.items() if x.has_gained)
-        broken = " and ".join(name for name, x in self.metrics.items() if x.is_broken)
+        broken = " and ".join(
+            f"loses {name}" if x.has_lost else f"misses the floor of {name}"
+            for name, x in self.metrics.items()
+            if x.is_broken
+        )
         if self.is_start_kept:
             return "Not improved: nothing beat the start on validation data, so it is handed back."
         if self.improved:
             return f"Improved: the gain in {gained} on test data is more than chance."
         if broken:
-            return f"Not improved: validation chose this model, but on test data it loses {broken}."
+            return f"Not improved: on test data, the model that validation chose {broken}."
         return "Not shown to be improved: on test data, no goal's gain is more than chance."
 
     @property

@@ -198,7 +198,11 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
                 interval = row.interval and f", 95% interval {row.interval}"
                 line += f" -> {row.result:>7} ({row.change}{interval})"
             lines.append(line)
-        lines += self.floor_findings
+        return [*lines, *self.remarks]
+
+    @property
+    def remarks(self) -> list[str]:
+        lines = self.floor_findings
         for finding, sources in self.stuck_findings.items():
             lines += [finding, *(f"  {source!r}" for source in sources[-_SHOWN_STUCK:])]
         return [*lines, self.advice] if self.advice else lines

@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import importlib
+import os
 import subprocess
 import sys
 from importlib.machinery import FileFinder
@@ -16,8 +17,11 @@ from fairseq.dataclass.configs import CommonConfig, DistributedTrainingConfig, F
 from hydra.core.plugins import Plugins
 from omegaconf import OmegaConf
 
+import dorb_fairseq_compat
 from dorb_fairseq.errors import DorbError
 from tests import toy
+
+HUGE_PAGES = "THP_MEM_ALLOC_ENABLE"
 
 
 def python(code, **kwargs):
@@ -142,3 +146,16 @@ def test_a_repeated_ngram_is_blocked():
     tokens = torch.tensor([[2, 5, 6, 5, 1, 1]])  # the generator's buffer ends in padding
     blocked = NGramRepeatBlock(2, use_extension=False)(tokens, torch.zeros(1, 8), 1, 1, 3)
     assert blocked.isinf().nonzero().tolist() == [[0, 6]]
+
+
+@pytest.mark.parametrize(
+    ("setting", "own", "expected"),
+    [("always [madvise]", {}, "1"), ("[never]", {}, None), ("[madvise]", {HUGE_PAGES: "0"}, "0")],
+)
+def test_huge_pages_are_asked_for_where_that_is_needed(monkeypatch, setting, own, expected):
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "environ", environment := dict(own))
+        patch.setattr(Path, "exists", lambda _: True)
+        patch.setattr(Path, "read_text", lambda _: setting)
+        dorb_fairseq_compat.use_huge_pages()
+    assert environment.get(HUGE_PAGES) == expected

@@ -45,10 +45,11 @@ def _report(args: argparse.Namespace) -> None:
     from dorb_fairseq.report.page import render_page, render_plots, write_report
     from dorb_fairseq.report.run import load_runs
     from dorb_fairseq.report.styles import metric_styles
-    from dorb_fairseq.report.tuning import runs_in, write_tuning_report
+    from dorb_fairseq.report.tuning import read_tuning, runs_in, write_tuning_report
 
     out, first = args.out or args.save_dirs[0] / "report.html", args.save_dirs[0]
-    if args.save_dirs == [first] and (first / OUTCOME_FILE).is_file() and not args.plots:
+    is_tuned = (first / OUTCOME_FILE).is_file()
+    if args.save_dirs == [first] and is_tuned and not args.plots:  # its runs may be deleted
         write_tuning_report(first, out)
         print(f"Wrote {out}")
         return
@@ -56,7 +57,8 @@ def _report(args: argparse.Namespace) -> None:
     metrics = metric_styles(runs)
     alerts = {run: find_alerts(run, metrics) for run in runs}
     plots = render_plots(runs, metrics, args.plots, args.plot_format or "png") if args.plots else {}
-    write_report(out, render_page(runs, metrics, alerts), plots)
+    tuning = read_tuning(first) if is_tuned else None
+    write_report(out, render_page(runs, metrics, alerts, tuning), plots)
     for run in runs:
         if verdict := run.progress.verdict:
             print(f"{run.name}:", "\n".join(verdict.lines()))

@@ -29,6 +29,13 @@ class Beam:
         """The most tokens [B] of each output."""
         return (self.max_len_a * source_lengths + self.max_len_b).long()
 
+    def allows(self, tokens: list[int], unk: int) -> bool:
+        """Whether a sample, with its stop token, keeps to the rules that the search has."""
+        size = self.no_repeat_ngram_size
+        ngrams = list(zip(*(tokens[first:] for first in range(size)), strict=False))
+        is_unknown = self.unkpen > 0 and unk in tokens
+        return len(tokens) > self.min_len and len(set(ngrams)) == len(ngrams) and not is_unknown
+
 
 def search(stepper: Stepper, rules: OutputRules, flags: Beam, unk: int, free_steps: int) -> Tensor:
     """Each input's best output [B, *]. The tokens of the first `free_steps` cost nothing."""

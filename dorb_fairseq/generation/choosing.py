@@ -39,6 +39,8 @@ class Choice:
     def pick(self, candidates: Sequence[str], example: Example) -> str:
         counts = Counter(candidates)  # in the order of their first occurrence
         texts = list(counts)
+        if len(texts) == 1:  # which CIDEr could not even score
+            return texts[0]
         if self.method == "mbr":
             # Minimum Bayes risk: each candidate in turn stands for the unknown reference.
             shares = np.array([counts[text] for text in texts]) / len(candidates)

@@ -12,7 +12,7 @@ from tqdm import tqdm
 from dorb_fairseq.decoding.adapter import without_dropout
 from dorb_fairseq.decoding.beam import Beam
 from dorb_fairseq.decoding.codec import Batch, TextCodec
-from dorb_fairseq.decoding.policy import Sampler
+from dorb_fairseq.decoding.policy import Policy, Sampler
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.evaluation.text_files import REFERENCE_NAMES
 from dorb_fairseq.example import ALL_ROWS, Example
@@ -50,10 +50,8 @@ def decode(
             )
             texts = codec.texts(policy.beam_search(beam).tokens, examples)
             if choice and samples:
-                drawn = policy.sample(samples)
-                others = codec.texts(drawn.tokens, [examples[x] for x in drawn.inputs.tolist()])
-                for place, row in enumerate(rows):
-                    own = others[place * samples : (place + 1) * samples]
+                others = _draw(policy, codec, beam, examples, samples)
+                for place, (row, own) in enumerate(zip(rows, others, strict=True)):
                     example = _for_rewards(examples[place], given[row] if given else None)
                     texts[place] = choice.pick([texts[place], *own], example)
             for row, text in zip(rows, texts, strict=True):
@@ -62,11 +60,28 @@ def decode(
     return outputs
 
 
+def _draw(
+    policy: Policy, codec: TextCodec, beam: Beam, examples: Sequence[Example], count: int
+) -> list[list[str]]:
+    """Each input's samples, less those that the decoding flags bar."""
+    drawn, unk = policy.sample(count), policy.model.decoder.dictionary.unk()
+    places, lengths = drawn.inputs.tolist(), policy.is_real(drawn).sum(1).tolist()
+    texts = codec.texts(drawn.tokens, [examples[place] for place in places])
+    allowed: list[list[str]] = [[] for _ in examples]
+    for place, tokens, length, text in zip(
+        places, drawn.tokens.tolist(), lengths, texts, strict=True
+    ):
+        if beam.allows(tokens[:length], unk):
+            allowed[place].append(text)
+    return allowed
+
+
 def _for_rewards(read: Example, given: Example | None) -> Example:
     """Without its references, which would give the answer away."""
     cells = {**read.extras, **(given.extras if given else {})}
     hidden = (ALL_ROWS, *REFERENCE_NAMES)
-    return Example(read.source, [], {x: y for x, y in cells.items() if name_key(x) not in hidden})
+    shown = {name: cell for name, cell in cells.items() if name_key(name) not in hidden}
+    return Example((given or read).source, [], shown)
 
 
 def _batches(network: Any, dataset: Any, tokens_an_input: int) -> Iterator[tuple[list[int], Batch]]:

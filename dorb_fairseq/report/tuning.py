@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from dorb_fairseq import outcome
 from dorb_fairseq.extremes import Extremes, Shift
@@ -19,20 +20,24 @@ def runs_in(folder: Path) -> list[Path]:
 
 
 def write_tuning_report(folder: Path, page: Path) -> None:
+    runs = load_runs(folders) if (folders := runs_in(folder)) else []
+    metrics = metric_styles(runs)
+    alerts = {run: find_alerts(run, metrics) for run in runs}
+    write_report(page, render_page(runs, metrics, alerts, read_tuning(folder)), {})
+
+
+def read_tuning(folder: Path) -> dict[str, Any]:
+    """What the page shows of the test data."""
     found = outcome.read_outcome(folder / outcome.OUTCOME_FILE)
     changed = [
         x for x in outcome.read_changes(folder / outcome.OUTPUTS_FILE) if x.before != x.after
     ]
-    runs = load_runs(folders) if (folders := runs_in(folder)) else []  # they may have been deleted
-    metrics = metric_styles(runs)
-    tuning = {
+    return {
         "name": folder.resolve().name,
         "outcome": found,
         "changed": len(changed),
         "extremes": {name: _extremes(changed, name, x) for name, x in found.metrics.items()},
     }
-    alerts = {run: find_alerts(run, metrics) for run in runs}
-    write_report(page, render_page(runs, metrics, alerts, tuning), {})
 
 
 def _extremes(changes: Sequence[Change], name: str, score: Score) -> Extremes:

@@ -218,6 +218,8 @@ class PreparedTask(TranslationTask):
         """Of new inputs, with their lengths, for `build_dataset_for_inference`."""
         self._typed_examples = examples
         ids = [self.vocabulary.input_ids(example.source, example) for example in examples]
+        if self.longest_source and (cut := sum(len(row) > self.longest_source for row in ids)):
+            logger.warning("%d of the inputs are cut to %d tokens", cut, self.longest_source)
         ids = [self.vocabulary.cut_source(row, self.longest_source or len(row)) for row in ids]
         return list(map(torch.tensor, ids)), list(map(len, ids))
 

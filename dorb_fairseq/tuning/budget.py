@@ -34,6 +34,7 @@ class Work:
     has_floors: bool
     has_control: bool
     judged: int | None = None  # if the user has chosen
+    fewest_judged: int = 0
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,8 @@ def _plan(
     seconds: float, spent: float, costs: Costs, work: Work, batch_sizes: tuple[int, int]
 ) -> Plan | None:
     affordable = int(_JUDGING_SHARE * seconds / costs.judging)
-    judged = min(work.judged or min(max(affordable, _JUDGED[0]), _JUDGED[1]), work.valid_inputs)
+    usual = max(min(affordable, _JUDGED[1]), _JUDGED[0], work.fewest_judged)
+    judged = min(work.judged or usual, work.valid_inputs)
     # The last weights and their average, and under a floor perhaps points on the way back.
     last_judgings = 3 if work.has_floors else 2
     judging = judged * costs.judging

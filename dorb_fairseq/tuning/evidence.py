@@ -11,6 +11,7 @@ from dorb_fairseq.example import Example
 from dorb_fairseq.outcome import Score
 from dorb_fairseq.rewards.spec import parse_spec, split_list, take_option
 from dorb_fairseq.training.floors import Floor, read_floors
+from dorb_fairseq.verdict import Level
 
 _RESAMPLES, _SEED = 1000, 1  # as `dorb compare`'s
 
@@ -25,6 +26,13 @@ class Kept(NamedTuple):
     @property
     def floor(self) -> str:
         return f"start{self.amount:+}" if self.is_from_start else str(self.amount)
+
+    def after(self, start: float, taught: float, level: Level) -> float:
+        """Its value after cross-entropy, whose gain is kept too. start+2 is asked only once."""
+        if not self.is_from_start:
+            return self.amount
+        raised = min(taught, taught + self.amount, key=level.room)
+        return max(start + self.amount, raised, key=level.room)
 
 
 class Aims:

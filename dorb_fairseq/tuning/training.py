@@ -40,6 +40,7 @@ _PROBE_UPDATES, _PROBE_INPUTS, _PROBE_HOURS = 6, 48, 0.1
 _ROUND_INPUTS_A_BATCH = 6  # its validation is then about a tenth of a round, without floors
 _SAVING_SECONDS_A_WEIGHT = 1e-7
 _OUT_OF_MEMORY = re.compile(r"Error: .*(out of|can't allocate) memory|lack of memory")
+_TOO_FEW_INPUTS = "applies to none of"
 _SKIPPED_BATCH = "| fairseq.trainer | OOM: "
 _DIVERGED = "the gradients are not finite"
 
@@ -51,6 +52,7 @@ class Fit:
     batch_size: int
     has_lora: bool
     costs: Costs
+    fewest_inputs: int  # that a validation needs for every reward to apply to one
 
 
 class Training:
@@ -62,6 +64,7 @@ class Training:
         self._flags = data.flags | start.model_flags | from_values(_SHARED | own | decoding)
         self._flags |= self.machine.flags
         self._sizes: Flags = {}
+        self.fewest_inputs = 0
 
     @property
     def has_lora(self) -> bool:
@@ -80,13 +83,27 @@ class Training:
             ways = ways[:2] if machine.fits_whole(start.weights) else []
             ways += [(size, True) for size in sizes]
         for size, has_lora in ways:
-            self.set_sizes(size, has_lora, _PROBE_INPUTS)
-            if costs := self._probe(f"probe-{size}{'-lora' * has_lora}", size):
-                return Fit(size, has_lora, costs)
-            self._workshop.say("That ran out of memory.")
+            if costs := self.try_size(size, has_lora):
+                return Fit(size, has_lora, costs, self.fewest_inputs)
         raise DorbError(
             f"{start.name} does not fit this machine's memory, in batches of {sizes[-1]}"
         )
+
+    def try_size(self, batch_size: int, has_lora: bool) -> Costs | None:
+        """None if memory ran out. A reward that applies to few inputs raises `fewest_inputs`."""
+        self.set_sizes(batch_size, has_lora, _PROBE_INPUTS)
+        inputs = max(_PROBE_INPUTS, self.fewest_inputs)
+        try:
+            costs = self._probe(f"probe-{batch_size}{'-lora' * has_lora}", batch_size, inputs)
+        except DorbError as error:
+            if _TOO_FEW_INPUTS not in str(error) or self.fewest_inputs >= self._data.valid_inputs:
+                raise
+            self.fewest_inputs = min(4 * inputs, self._data.valid_inputs)
+            self._workshop.say(f"A reward applies to few inputs: trying {self.fewest_inputs:,}.")
+            return self.try_size(batch_size, has_lora)
+        if not costs:
+            self._workshop.say("That ran out of memory.")
+        return costs
 
     def set_sizes(self, batch_size: int, has_lora: bool, judged: int) -> None:
         smallest = self.machine.batches_to_probe[0] // (4 if self.machine.gpus else 1)
@@ -99,8 +116,8 @@ class Training:
                 "batch_size": batch_size,
                 "update_freq": steps if steps > 1 else None,
                 "lora_rank": _LORA_RANK if has_lora else None,
-                "best_valid_size": judged,
-                "bandit_valid_size": in_a_round,
+                "best_valid_size": max(judged, self.fewest_inputs),
+                "bandit_valid_size": max(in_a_round, self.fewest_inputs),
             }
         )
 
@@ -134,16 +151,17 @@ class Training:
     def trial(self, name: str, seconds: float, flags: Flags) -> Verdict | None:
         """It saves no model. None if it diverged."""
         name, half = f"trial-{name}", -(-int(self._sizes["best_valid_size"][0]) // 2)
-        quiet = {"no_save": True, "best_valid_size": half, "validate_after_updates": _NEVER}
+        judged = max(half, self.fewest_inputs or _PROBE_INPUTS)
+        quiet = {"no_save": True, "best_valid_size": judged, "validate_after_updates": _NEVER}
         verdict = self.run(name, seconds, flags | from_values(quiet))
         return None if self._has_diverged(name) else verdict
 
     def _has_diverged(self, name: str) -> bool:
         return self._workshop.decided(f"{name} diverged", False)
 
-    def _probe(self, name: str, batch_size: int) -> Costs | None:
+    def _probe(self, name: str, batch_size: int, judged: int) -> Costs | None:
         brief = {"max_update": _PROBE_UPDATES, "stop_time_hours": _PROBE_HOURS, "no_save": True}
-        brief["best_valid_size"] = _PROBE_INPUTS
+        brief["best_valid_size"] = judged
         flags = self.on_rewards(self._start.rate) | from_values(brief)
         try:
             seconds = self._train(name, flags)
@@ -156,8 +174,8 @@ class Training:
         progress = read_progress(self.folder(name) / PROGRESS_FILE)
         assert progress.verdict is not None
         spent = dict(progress.seconds)
-        judged = len(progress.verdict.candidates) * progress.verdict.inputs
-        launch, judging = seconds - sum(spent.values()), spent.pop("selection") / judged
+        outputs = len(progress.verdict.candidates) * progress.verdict.inputs
+        launch, judging = seconds - sum(spent.values()), spent.pop("selection") / outputs
         training = sum(spent.values()) / (progress.update * batch_size)
         return Costs(launch, training, judging, self._start.weights * _SAVING_SECONDS_A_WEIGHT)
 

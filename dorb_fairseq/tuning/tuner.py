@@ -41,6 +41,12 @@ def tune(job: Job, began: float) -> tuple[Outcome, Path]:
         return tuner.run()
 
 
+def _free_memory() -> None:
+    """A learned reward would hold memory that training needs."""
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
 class _Tuner:
     def __init__(self, job: Job, began: float) -> None:
         self._job, self._start = job, read_start(job.model)
@@ -54,17 +60,19 @@ class _Tuner:
         aims = self._load_aims()
         aims.check(data.test)
         self._signs, self._kept = aims.signs, aims.kept
-        del aims  # a learned reward would hold memory that training needs
-        gc.collect()
-        torch.cuda.empty_cache()
+        del aims
+        _free_memory()
 
     def run(self) -> tuple[Outcome, Path]:
         fit, plan = self.workshop.decide("plan", tuple[Fit, Plan], self._plan)
+        self._training.fewest_inputs = fit.fewest_inputs
         self._training.set_sizes(plan.batch_size, fit.has_lora, plan.judged)
         outputs = {"start": self._decode("start", self._start.name)}
+        self._load_aims().measure(outputs, self._data.test)  # fails now what would fail the verdict
+        _free_memory()
         guess = self._start.rate * (_LORA_RATE if self._training.has_lora else 1)
 
-        taught = self._learn_references(plan, _CROSS_ENTROPY_RATE * guess)
+        on_references, taught = self._learn_references(plan, _CROSS_ENTROPY_RATE * guess)
         origin: Flags = {}
         if taught:
             origin = from_values({"finetune_from_model": self._best("cross_entropy")})
@@ -75,9 +83,10 @@ class _Tuner:
         reserved = taught_for if self._job.has_control else 0  # which gets that time too
         seconds = self.workshop.decide("rewards", float, lambda: self._rest(plan, reserved))
         trained = self._training.run("rewards", seconds, flags)
+        for remark in trained.remarks:
+            self.workshop.say(remark)
         if self._job.has_control:
-            flags = self._training.on_references(_CROSS_ENTROPY_RATE * guess)
-            self._training.run("control", taught_for + seconds, flags)
+            self._training.run("control", taught_for + seconds, on_references)
             outputs["control"] = self._decode("control", self._best("control"))
 
         if trained.is_start_kept:
@@ -103,22 +112,34 @@ class _Tuner:
             has_floors=bool(job.keep),
             has_control=job.has_control,
             judged=chosen[0] if chosen else None,
+            fewest_judged=fit.fewest_inputs,
         )
-        # On a CPU the gradient's pass is split to fit, so a batch that was not probed is safe.
         may_grow = not machine.gpus and fit.batch_size == machine.batches_to_probe[0]
         may_grow &= "batch_size" not in job.training
-        sizes = fit.batch_size, _LARGEST_BATCH if may_grow else fit.batch_size
-        return fit, make_plan(self.workshop.seconds, self.workshop.spent, fit.costs, work, sizes)
+        largest = _LARGEST_BATCH if may_grow else fit.batch_size
+        while True:
+            sizes = fit.batch_size, largest
+            plan = make_plan(self.workshop.seconds, self.workshop.spent, fit.costs, work, sizes)
+            size = plan.batch_size
+            if size == fit.batch_size or self._training.try_size(size, fit.has_lora):
+                return fit, plan
+            largest = size // 2
 
-    def _learn_references(self, plan: Plan, rate: float) -> Verdict | None:
-        """Trains by cross-entropy, if a trial shows that it raises a goal. None if it did not."""
+    def _learn_references(self, plan: Plan, rate: float) -> tuple[Flags, Verdict | None]:
+        """Cross-entropy's flags, and its verdict if a trial and then training raised a goal."""
         if not self._data.has_references:
-            return None
+            return {}, None
         flags = self._training.on_references(rate)
         tried = self._training.trial("cross_entropy", plan.trial, flags)
+        # A floor that the start misses is left to the rewards. Till then its score must not fall.
+        floors = []
+        for name, kept in self._kept.items():
+            is_met = tried and tried.floors[name].room(tried.start.scores[name]) >= 0
+            floors.append(f"{kept.spec}:floor={kept.floor if is_met else 'start'}")
+        flags |= from_values({"keep": floors})
         if not (tried and trials.has_clear_gain(tried, self._signs)):
             self.workshop.say("Cross-entropy brings no clear gain, so it is left out.")
-            return None
+            return flags, None
 
         def share() -> float:
             later = plan.ending + self._a_decoding(plan)
@@ -126,27 +147,22 @@ class _Tuner:
                 later += _USUAL_RATE_TRIALS * (plan.trial + plan.ending / 2)
             return _CROSS_ENTROPY_SHARE * self._rest(plan, later)
 
-        # A floor that the start misses is left to the rewards. Till then its score must not fall.
-        floors = []
-        for name, kept in self._kept.items():
-            is_met = tried.floors[name].room(tried.start.scores[name]) >= 0
-            floors.append(f"{kept.spec}:floor={kept.floor if is_met else 'start'}")
         seconds = self.workshop.decide("cross_entropy", float, share)
-        flags |= from_values({"keep": floors})
         verdict = self._training.run("cross_entropy", seconds, flags)
-        return None if verdict.is_start_kept else verdict
+        return flags, None if verdict.is_start_kept else verdict
 
     def _floors_after(self, taught: Verdict) -> Flags:
-        """A floor such as start-1 rises with what cross-entropy gained, and never falls."""
         floors = []
         for name, kept in self._kept.items():
             scores = taught.start.scores[name], taught.compared.scores[name]
-            origin = max(scores, key=taught.floors[name].room) if kept.is_from_start else 0
-            floors.append(f"{kept.spec}:floor={origin + kept.amount!r}")
+            floors.append(f"{kept.spec}:floor={kept.after(*scores, taught.floors[name])!r}")
         return from_values({"keep": floors})
 
     def _find_rate(self, plan: Plan, guess: float, origin: Flags) -> float:
-        if "lr" in self._job.training or not plan.has_rate_trials:
+        if "lr" in self._job.training:
+            return guess
+        if not plan.has_rate_trials:
+            self.workshop.say(f"There is no time for trials, so the rate is a guess: {guess:g}.")
             return guess
 
         def try_rate(rate: float) -> Verdict | None:

@@ -25,6 +25,10 @@ def test_mbr_takes_the_highest_mean_score_against_all_candidates_repeats_too(can
     assert total(pick("mbr", "chrf", candidates)) == pytest.approx(max(map(total, candidates)))
 
 
+def test_equal_candidates_need_no_scores():
+    assert pick("mbr", "cider", ["a b", "a b"]) == "a b"
+
+
 def test_best_adds_up_the_rewards_and_a_tie_goes_to_the_first():
     candidates = ["a b c d", "a b", "c d", "a"]
     assert pick("best", "length:relative=true", candidates) == "a b"

@@ -1,9 +1,11 @@
 import shutil
+from itertools import pairwise
 
 import pytest
 import torch
 import transformers
 
+import dorb_fairseq
 from dorb_fairseq.cli import main
 from dorb_fairseq.prepared import read_examples
 from tests import toy
@@ -82,6 +84,23 @@ def test_mbr_repeats_with_its_seed_and_one_candidate_is_the_beams(dorb, checkpoi
     chosen = f"{command} --select mbr --temperature 1 --candidates"
     assert dorb(f"{chosen} 8") == dorb(f"{chosen} 8") != dorb(f"{chosen} 8 --seed 2")
     assert dorb(f"{chosen} 1") == dorb(command)
+
+
+def test_candidates_keep_to_the_decoding_flags(dorb, checkpoint):
+    command = f"generate --model {checkpoint} --input in.txt --select mbr --max-len-b 10"
+    free = [line.split() for line in dorb(command)]
+    assert min(map(len, free)) < 5
+    for words in map(str.split, dorb(f"{command} --min-len 5 --no-repeat-ngram-size 2")):
+        assert len(set(pairwise(words))) + 1 == len(words) >= 5
+
+
+def test_a_reward_reads_the_input_as_it_was_given(checkpoint, tmp_path):
+    def record(outputs, examples):
+        (tmp_path / "seen").write_text(examples[0].source)
+        return [0.0] * len(outputs)
+
+    dorb_fairseq.generate(["ant zebra"], model=checkpoint, select="best", rewards=record)
+    assert (tmp_path / "seen").read_text() == "ant zebra"
 
 
 def test_an_untouched_model_writes_what_transformers_does(dorb, pretrained):  # noqa: F811

@@ -1,5 +1,6 @@
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,10 +16,10 @@ from dorb_fairseq.evaluation.metrics import Metrics
 from dorb_fairseq.example import Example
 from dorb_fairseq.tuning import machine, settings, trials
 from dorb_fairseq.tuning.budget import Costs, Work, make_plan
-from dorb_fairseq.tuning.evidence import Aims, is_improved
+from dorb_fairseq.tuning.evidence import Aims, Kept, is_improved
 from dorb_fairseq.tuning.start import guess_rate
 from dorb_fairseq.tuning.stored_flags import flags_for, flat
-from dorb_fairseq.verdict import Candidate, Verdict
+from dorb_fairseq.verdict import Candidate, Level, Verdict
 from tests import configs, toy
 
 VALUES = st.text().filter(lambda x: x.lower() not in ("true", "false", "null", "~"))
@@ -188,3 +189,25 @@ def test_a_container_too_small_for_a_model_calls_for_lora(tmp_path, monkeypatch,
     (tmp_path / "memory.max").write_text(limit)
     monkeypatch.setattr(machine, "_CONTAINER_LIMIT", tmp_path / "memory.max")
     assert machine.Machine.find({"cpu": []}).fits_whole(100_000) == fits
+
+
+@pytest.mark.parametrize("sign", [1, -1])  # for a floor, and for a ceiling
+@pytest.mark.parametrize(
+    ("amount", "taught", "expected"), [(-1, 36, 35), (-1, 29.5, 29), (2, 36, 36), (2, 31, 32)]
+)
+def test_a_floor_after_cross_entropy_from_a_start_of_30(sign, amount, taught, expected):
+    level = Level(0, is_ceiling=sign < 0)
+    assert Kept("x", sign * amount, True).after(sign * 30, sign * taught, level) == sign * expected
+    assert Kept("x", 7, False).after(30, taught, level) == 7
+
+
+@pytest.mark.parametrize(
+    ("major", "given", "expected"),
+    [(8, {}, {"amp": []}), (6, {}, {}), (8, {"bf16": []}, {}), (8, {"cpu": []}, {})],
+)
+def test_gpus_with_tensor_cores_get_mixed_precision(monkeypatch, major, given, expected):
+    gpu = SimpleNamespace(major=major, minor=0, total_memory=2**34)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: gpu)
+    found = machine.Machine.find(given)
+    assert (found.flags, found.gpus) == (expected, 0 if "cpu" in given else 2)

@@ -62,7 +62,60 @@ def test_a_function_is_raised_and_the_model_handed_back_writes_what_was_judged(p
         tune(**settings, seed=2)
 
 
-def test_where_training_does_harm_the_start_comes_back_and_noise_shows_no_gain(programs, stock):
+def test_pure_noise_shows_no_gain_and_the_saved_flags_repeat_the_run(programs, stock):
+    def noise(outputs, examples):
+        return [
+            random.Random(x + y.source).random() for x, y in zip(outputs, examples, strict=True)
+        ]
+
+    verdict = tune(**stock | {"rewards": noise, "lr": 1e-2, "batch_size": 8, "max_update": 10})
+    assert not verdict["improved"]
+    assert dorb_fairseq.tune("run/tune.yaml", out="again")["metrics"] == verdict["metrics"]
+
+
+def test_a_floor_out_of_reach_is_named_and_does_not_hold_the_control_back(programs, stock, capsys):
+    settings = {"rewards": "chrf", "keep": "bleu:floor=99", "control": True, "batch_size": 16}
+    verdict = tune(**stock | settings | {"max_update": 60, "lr": 1e-3})
+    chrf = verdict["metrics"]["chrf"]
+    assert chrf["control"] == chrf["cross_entropy"] == chrf["tuned"] > chrf["start"]
+    assert "bleu breaks its floor of 99.00" in capsys.readouterr().err
+    assert main(["report", "run", "--plots", "figures"]) == 0
+    page = Path("run/report.html").read_text()
+    assert ("misses the floor of bleu" in page, "control" in page) == (True, True)
+
+
+def test_a_reward_for_few_inputs_and_a_batch_too_large_are_found_by_probes(programs, stock):
+    valid = toy.copy_pairs(300, 2)
+    splits = {"train": toy.copy_pairs(88, 1), "valid": valid, "test": valid[:2]}
+    probed = {valid[row][0] for row in random.Random(0).sample(range(300), 48)}
+
+    def rare(outputs, examples):
+        return [None if x.source in probed else 1.0 for x in examples]
+
+    def fail(name, flags):
+        if int(flags["--batch-size"]) > 16:
+            raise RuntimeError("DefaultCPUAllocator: can't allocate memory")
+        if not name.startswith("probe"):
+            raise KeyboardInterrupt(flags)
+
+    programs.before_training = fail
+    with pytest.raises(KeyboardInterrupt) as stopped:
+        tune(**stock | {"rewards": rare, "data": toy.binarize(Path("data").absolute(), splits)})
+    (flags,) = stopped.value.args
+    sizes = ("--batch-size", "--best-valid-size", "--bandit-valid-size")
+    assert [flags[x] for x in sizes] == ["16", "192", "192"]
+
+
+def test_a_reward_for_no_test_input_is_named_before_training(programs, stock):
+    def elsewhere(outputs, examples):
+        return [None if x.source in TEST else 1.0 for x in examples]
+
+    with pytest.raises(DorbError, match="applies to none of the 60 inputs"):
+        tune(**stock | {"rewards": elsewhere, "batch_size": 8})
+    assert list(programs.trainings) == ["probe-8"]
+
+
+def test_where_no_model_keeps_the_floor_the_start_comes_back_after_a_kill_too(programs, stock):
     def noise(outputs, examples):
         return [random.random() for _ in outputs]
 
