@@ -18,7 +18,7 @@ _REPORT_SECONDS = 8
 class Costs:
     """In seconds."""
 
-    launch: float  # for a program to start and load the model
+    launch: float  # all that a training spends outside its updates and its judging
     training: float  # for each input
     judging: float  # to decode and score each input
     saving: float
@@ -33,6 +33,7 @@ class Work:
     test_decodings: int
     has_floors: bool
     has_control: bool
+    loading: float  # the seconds for another program to start and load the model
     judged: int | None = None  # if the user has chosen
     fewest_judged: int = 0
 
@@ -44,7 +45,6 @@ class Plan:
     trial: float  # the seconds of one, up to its last update
     has_rate_trials: bool
     ending: float  # the seconds of a training that come before and after its own clock
-    decoding: float  # those for one model's test outputs and their scores
     closing: float  # those for the export and the report
 
 
@@ -74,8 +74,8 @@ def _plan(
     last_judgings = 3 if work.has_floors else 2
     judging = judged * costs.judging
     ending = costs.launch + last_judgings * judging + costs.saving
-    decoding = costs.launch + work.test_inputs * costs.judging
-    closing = costs.launch + _REPORT_SECONDS
+    decoding = work.loading + work.test_inputs * costs.judging
+    closing = work.loading + costs.saving + _REPORT_SECONDS
     runs = 1 + work.has_control
     free = seconds - spent - work.test_decodings * decoding - closing - runs * (judging + ending)
 
@@ -88,6 +88,4 @@ def _plan(
     if (free - whole_trial) / runs < max(_FEWEST_UPDATES * update, 2 * (ending + judging)):
         return None
     has_rate_trials = _TRIALS * whole_trial <= _LARGEST_TRIALS_SHARE * free
-    return Plan(
-        batch_size, judged, updating + judging / 2, has_rate_trials, ending, decoding, closing
-    )
+    return Plan(batch_size, judged, updating + judging / 2, has_rate_trials, ending, closing)

@@ -2,6 +2,7 @@
 
 import gc
 import shlex
+import time
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -50,11 +51,12 @@ def _free_memory() -> None:
 class _Tuner:
     def __init__(self, job: Job, began: float) -> None:
         self._job, self._start = job, read_start(job.model)
+        self._loading = time.monotonic() - began
         self.workshop = Workshop(job.out, job.given, 60 * job.minutes, began)
         self._data = data = open_data(job, self._start, self.workshop)
         if job.has_control and not data.has_references:
             raise DorbError("--control trains on references, and the data has none: leave it out")
-        self._decoded: list[float] = []  # the seconds of each model's test outputs so far
+        self._decoding_seconds = self._scoring_seconds = 0.0  # of one model's test outputs
         self._beam = replace(self._start.beam, **job.decoding)
         self._training = Training(job, self._start, data, self._beam, self.workshop)
         aims = self._load_aims()
@@ -68,8 +70,7 @@ class _Tuner:
         self._training.fewest_inputs = fit.fewest_inputs
         self._training.set_sizes(plan.batch_size, fit.has_lora, plan.judged)
         outputs = {"start": self._decode("start", self._start.name)}
-        self._load_aims().measure(outputs, self._data.test)  # fails now what would fail the verdict
-        _free_memory()
+        self._try_scoring(outputs)
         guess = self._start.rate * (_LORA_RATE if self._training.has_lora else 1)
 
         on_references, taught = self._learn_references(plan, _CROSS_ENTROPY_RATE * guess)
@@ -111,6 +112,7 @@ class _Tuner:
             test_decodings=2 + job.has_control + data.has_references,
             has_floors=bool(job.keep),
             has_control=job.has_control,
+            loading=self._loading,
             judged=chosen[0] if chosen else None,
             fewest_judged=fit.fewest_inputs,
         )
@@ -142,7 +144,7 @@ class _Tuner:
             return flags, None
 
         def share() -> float:
-            later = plan.ending + self._a_decoding(plan)
+            later = plan.ending + self._decoding_seconds
             if plan.has_rate_trials:
                 later += _USUAL_RATE_TRIALS * (plan.trial + plan.ending / 2)
             return _CROSS_ENTROPY_SHARE * self._rest(plan, later)
@@ -177,20 +179,24 @@ class _Tuner:
         """The seconds that are left for the rewards, and as many for a control."""
         runs = 1 + self._job.has_control
         left = self.workshop.seconds - self.workshop.spent - reserved
-        unscored = sum(max(plan.decoding - seconds, 0) for seconds in self._decoded)
-        left -= runs * (plan.ending + self._a_decoding(plan)) + unscored + plan.closing
+        left -= runs * (plan.ending + self._decoding_seconds) + plan.closing
+        left -= (runs + 1 + self._data.has_references) * self._scoring_seconds
         return max(left / runs, _SHORTEST)
 
-    def _a_decoding(self, plan: Plan) -> float:
-        """Training may have made the outputs longer than the probe's."""
-        return max(plan.decoding, self._decoded[-1])
+    def _try_scoring(self, outputs: dict[str, list[str]]) -> None:
+        """What would fail the verdict then fails before any training."""
+        aims, began = self._load_aims(), time.monotonic()
+        aims.measure(outputs, self._data.test)
+        self._scoring_seconds = time.monotonic() - began
+        del aims
+        _free_memory()
 
     def _decode(self, name: str, model: str | Path) -> list[str]:
         inputs = {"data": self._data.folder, "split": "test", "lang": self._job.lang}
         flags = {"model": model, **inputs, **self._decoding(), "cpu": "cpu" in self._job.training}
         printed = f"outputs/{name}.txt"
         command = ["dorb", "generate", *to_words(from_values(flags))]
-        self._decoded.append(self.workshop.run(f"{name}.test", command, printed).seconds)
+        self._decoding_seconds = self.workshop.run(f"{name}.test", command, printed).seconds
         return list(map(from_one_line, read_lines(self._job.out / printed)))
 
     def _judge(self, outputs: dict[str, list[str]], is_start_kept: bool) -> Outcome:

@@ -82,7 +82,12 @@ def test_the_first_rate_follows_the_weights_size_over_their_inputs():
 
 
 WORK = Work(
-    valid_inputs=5000, test_inputs=1000, test_decodings=2, has_floors=False, has_control=False
+    valid_inputs=5000,
+    test_inputs=1000,
+    test_decodings=2,
+    has_floors=False,
+    has_control=False,
+    loading=5,
 )
 
 
@@ -99,9 +104,9 @@ def test_the_minutes_that_a_refusal_names_are_enough(training, judging, has_cont
 
 def test_a_plan_for_twenty_minutes_by_hand():
     plan = make_plan(1200, 20, Costs(5, 0.02, 0.03, 1), WORK, (8, 64))
-    # A judging may take 24 s. Two tests take 35 each, a run 24 + 54, and the close 13.
-    assert (plan.judged, plan.ending, plan.decoding, plan.closing) == (800, 54, 35, 13)
-    assert plan.trial == pytest.approx(0.06 * 1019 + 12)
+    # A judging may take 24 s. Two tests take 35 each, a run 24 + 54, and the close 14.
+    assert (plan.judged, plan.ending, plan.closing) == (800, 54, 14)
+    assert plan.trial == pytest.approx(0.06 * 1018 + 12)
     assert (plan.batch_size, plan.has_rate_trials) == (64, True)
 
 
