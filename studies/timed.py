@@ -50,7 +50,7 @@ def conduct_timed(
         return outputs
 
     files = {name: list(pool.map(test, models[name], row["runs"])) for name, row in rows.items()}
-    comparison = compare(study, bench, files, baseline) | {"baseline": study.baseline}
+    comparison: Record = compare(study, bench, files, baseline) | {"baseline": study.baseline}
     record = stored.load(study.name)
     for metric, found in comparison["metrics"].items():
         earlier = record.get("test", {}).get("metrics", {}).get(metric, {}).get("systems", {})

@@ -4,6 +4,8 @@ import re
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
+from fairseq.dataclass.utils import eval_str_list
+
 from dorb_fairseq.decoding.beam import Beam
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.outcome import RUNS_FOLDER
@@ -69,6 +71,12 @@ class Training:
     @property
     def has_lora(self) -> bool:
         return (self._flags | self._sizes | self._job.training).get("lora_rank", ["0"]) != ["0"]
+
+    @property
+    def inputs_an_update(self) -> int:
+        flags = self._sizes | self._job.training
+        steps = eval_str_list(flags.get("update_freq", ["1"])[0], int)[0]  # the first epoch's
+        return int(flags["batch_size"][0]) * steps * max(self.machine.gpus, 1)
 
     def folder(self, name: str) -> Path:
         return self._workshop.out / RUNS_FOLDER / name

@@ -13,6 +13,12 @@ _MOST_TRIALS = 3
 # A short trial is noisy and favours a high rate, so another rate must lead by this many
 # standard errors to replace the present one.
 _CLEAR_LEAD = 1.0
+_FULL_BATCH = 64  # inputs, for which the weights' size gives the rate
+
+
+def rate_for_batch(rate: float, inputs: int) -> float:
+    """Adam's steps keep their size while a smaller batch makes them noisier, by its root."""
+    return float(f"{rate * math.sqrt(min(inputs / _FULL_BATCH, 1)):.1g}")
 
 
 def find_rate(guess: float, signs: Signs, try_rate: Callable[[float], Verdict | None]) -> float:

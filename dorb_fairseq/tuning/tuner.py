@@ -163,6 +163,7 @@ class _Tuner:
     def _find_rate(self, plan: Plan, guess: float, origin: Flags) -> float:
         if "lr" in self._job.training:
             return guess
+        guess = trials.rate_for_batch(guess, self._training.inputs_an_update)
         if not plan.has_rate_trials:
             self.workshop.say(f"There is no time for trials, so the rate is a guess: {guess:g}.")
             return guess

@@ -81,6 +81,11 @@ def test_the_first_rate_follows_the_weights_size_over_their_inputs():
     assert guess_rate(weights) == 3e-4
 
 
+@pytest.mark.parametrize(("inputs", "rate"), [(4, 1e-4), (16, 2e-4), (64, 4e-4), (256, 4e-4)])
+def test_the_rate_falls_with_the_root_of_a_small_batch(inputs, rate):
+    assert trials.rate_for_batch(4e-4, inputs) == rate
+
+
 WORK = Work(
     valid_inputs=5000,
     test_inputs=1000,

@@ -106,6 +106,18 @@ def test_a_reward_for_few_inputs_and_a_batch_too_large_are_found_by_probes(progr
     assert [flags[x] for x in sizes] == ["16", "192", "192"]
 
 
+def test_rewards_start_at_half_the_rate_on_a_quarter_of_a_full_batch(programs, stock, monkeypatch):
+    def stop(name, flags):
+        if not name.startswith("probe") and "--mle-weight" not in flags:
+            raise KeyboardInterrupt(flags)
+
+    monkeypatch.setattr("dorb_fairseq.tuning.start.guess_rate", lambda weights: 4e-4)
+    programs.before_training = stop
+    with pytest.raises(KeyboardInterrupt) as stopped:
+        tune(**stock | {"rewards": "chrf", "batch_size": 8, "update_freq": 2, "max_update": 2})
+    assert stopped.value.args[0]["--lr"] == "0.0002"
+
+
 def test_a_reward_for_no_test_input_is_named_before_training(programs, stock):
     def elsewhere(outputs, examples):
         return [None if x.source in TEST else 1.0 for x in examples]
