@@ -47,7 +47,8 @@ def dorb_commands(page):
     text = page.read_text().replace("\\\n", " ")
     variables = dict(re.findall(r'^(\w+)="?([^"\n]*)"?$', text, re.MULTILINE))
     for line in re.findall(r"^dorb .*", text, re.MULTILINE):
-        yield shlex.split(Template(line).substitute(variables), comments=True)[1:]
+        words = shlex.split(Template(line).substitute(variables), comments=True)
+        yield [word for word in words[1:] if not word.startswith(">")]
 
 
 @pytest.mark.parametrize("words", [x for page in PAGES for x in dorb_commands(page)], ids=" ".join)
