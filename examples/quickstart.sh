@@ -8,5 +8,5 @@ PATH=$root/.venv/bin:$PATH work=${1:-$root/runs/quickstart}
 
 python "$root/examples/make_sample.py" "$work/sample"
 dorb tune --model google/flan-t5-small --train "$work/sample/pairs.csv" \
-    --rewards rouge_l --keep chrf --minutes 8 --out "$work/run" "${@:2}"
+    --rewards rouge_l --keep chrf --minutes 20 --max-update 30 --out "$work/run" "${@:2}"
 echo "The table is generated, so these scores show only that the pipeline works."

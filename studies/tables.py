@@ -10,7 +10,7 @@ from tabulate import tabulate
 
 from dorb_fairseq.evaluation.formatting import round_p_value
 from dorb_fairseq.files import write_whole
-from studies import stored
+from studies import stored, verdicts
 from studies.catalog import STUDIES
 from studies.design import START, PaperStudy, Study, TimedStudy
 from studies.stored import Record
@@ -35,6 +35,8 @@ def filled(page: str) -> str:
 
 
 def draw(kind: str, name: str) -> str:
+    if kind == "verdicts":
+        return _markdown(verdicts.HEADINGS, verdicts.lines(name))
     study, record = STUDIES[name], stored.load(name)
     kinds = _TIMED_KINDS if isinstance(study, TimedStudy) else _KINDS
     return kinds[kind](study, record) if record["rows"] else _NOTHING

@@ -14,6 +14,7 @@ def _beside_a_floor(
     updates: tuple[int, int, int],
     rates: tuple[float, ...],
     seeds: int = 1,
+    is_goal_cheap: bool = True,
 ) -> tuple[TimedMethod, ...]:
     """`--keep`, and what else one could do without setting a weight. All take its rate.
 
@@ -22,12 +23,16 @@ def _beside_a_floor(
     kept_updates, plain, mle = updates
     both = f"--criterion dorb --rewards {goal},{kept} --reward-schedule"
     keep = f"--criterion dorb --rewards {goal} --keep {kept}:floor={floor}"
+    # Agreement gives two cheap arms that are also the metrics half each, which is the row above.
+    title, bandit = (
+        ("SM with `level`", "sm --bandit-feedback level") if is_goal_cheap else ("SM", "sm")
+    )
     return (
         replace(control(f"{goal},{kept}", mle, (), seeds), rate_of="keep"),
         TimedMethod(
             "equal", "Equal weights", f"{both} weighted", seeds, updates=plain, rate_of="keep"
         ),
-        TimedMethod("sm", "SM", f"{both} sm", seeds, updates=plain, rate_of="keep"),
+        TimedMethod("sm", title, f"{both} {bandit}", seeds, updates=plain, rate_of="keep"),
         TimedMethod("keep", "`--keep`", keep, seeds, updates=kept_updates, rates=rates),
     )
 
@@ -66,7 +71,12 @@ _CASELESS_BLEU = "bleu:lowercase=true"
 FLOOR_SLOTS = FloorStudy(
     name="floor_slots",
     methods=_beside_a_floor(
-        _SLOTS, _CASELESS_BLEU, "start-1", updates=(300, 360, 1200), rates=(1e-4,)
+        _SLOTS,
+        _CASELESS_BLEU,
+        "start-1",
+        updates=(300, 360, 1200),
+        rates=(1e-4,),
+        is_goal_cheap=False,
     ),
     batch_size=32,
     valid_scoring=f"--metrics {_SLOTS},{_CASELESS_BLEU}",
