@@ -4,6 +4,8 @@
   which torch also holds, is twice as fast there.
 - oneDNN builds a kernel for each new shape, in about half a millisecond, and our number of rows
   changes at every token. So rows are padded to one of a few sizes. bfloat16 needs that on any CPU.
+- oneDNN lays a weight out anew for each product. With a decoding step's few rows that takes as long
+  as the product, so it is done once for all steps.
 - Without bfloat16 units, such a product is far faster by way of float32.
 
 Replacing torch's own `mm` and `addmm` reaches every model, and the backward pass too.
@@ -12,6 +14,7 @@ Replacing torch's own `mm` and `addmm` reaches every model, and the backward pas
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 
@@ -21,9 +24,12 @@ from torch import Tensor
 _SMALL = 2**21  # multiplications; up to this many, oneDNN's overhead is more than it saves
 _LARGE = 2**28  # from this many on, building a kernel costs less than padding
 _SIZES_AN_OCTAVE = 8
+_PACKED_BYTES = 2**30  # so that a large model does not take twice its memory
+_PACKED_FOR_ROWS = 64
 _CPU_INFO = Path("/proc/cpuinfo")
 
 _library: torch.library.Library | None = None
+_packed: ContextVar["_PackedWeights | None"] = ContextVar("packed", default=None)
 
 
 @contextmanager
@@ -42,6 +48,38 @@ def fast_products(device: torch.device) -> Iterator[None]:
         yield
     finally:
         _library = None  # which puts torch's kernels back
+
+
+@contextmanager
+def decoding_mode() -> Iterator[None]:
+    """torch's inference mode, in which `fast_products` also keeps each weight as it needs it."""
+    before = _packed.set(_PackedWeights())
+    try:
+        with torch.inference_mode():
+            yield
+    finally:
+        _packed.reset(before)
+
+
+class _PackedWeights:
+    def __init__(self) -> None:
+        # Each original stays too, so that no other tensor can take its address.
+        self._known: dict[tuple[object, ...], tuple[Tensor, Tensor]] = {}
+        self._room = _PACKED_BYTES
+
+    def find(self, right: Tensor) -> Tensor | None:
+        """A product's right side [K, N] as a weight [N, K], if it is one and there is room."""
+        if right.is_inference():  # decoding made it
+            return None
+        key = right.data_ptr(), right.shape, right.stride(), right._version
+        if key not in self._known:
+            weight = right.T
+            if weight.nbytes > self._room:
+                return None
+            self._room -= weight.nbytes
+            packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _PACKED_FOR_ROWS)
+            self._known[key] = right, packed
+        return self._known[key][1]
 
 
 @cache
@@ -99,11 +137,23 @@ def _product(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
         else:  # a weight's gradient, which sums over the rows
             left, right = (_with_rows(x, padded_size(inner)) for x in (left.T, right))
             left = left.T
-    if left.dtype == torch.bfloat16 and not left.is_contiguous() and bias is None:
-        return torch.mm(left, right, out=left.new_empty(0))  # oneDNN too, and it copies nothing
-    if not right.T.is_contiguous():
-        right = right.contiguous()
-    return torch.ops.mkldnn._linear_pointwise(left, right.T, bias, "none", [], "")[:rows]
+    if (packed := _packed.get()) and (weight := packed.find(right)) is not None:
+        return _linear(left, weight, bias)[:rows]
+    if not left.is_contiguous() and bias is None:
+        if left.dtype == torch.bfloat16:
+            return torch.mm(left, right, out=left.new_empty(0))  # oneDNN too, and it copies nothing
+        if left.numel() > right.numel() + rows * right.size(1):  # oneDNN would copy `left`
+            return _linear(right.T, _dense(left), None).T.contiguous()
+    return _linear(left, _dense(right.T), bias)[:rows]
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
+
+
+def _dense(matrix: Tensor) -> Tensor:
+    """By rows or by columns. oneDNN has only a slow kernel for a weight with gaps."""
+    return matrix if matrix.T.is_contiguous() else matrix.contiguous()
 
 
 def _with_rows(matrix: Tensor, rows: int) -> Tensor:

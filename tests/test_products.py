@@ -12,9 +12,9 @@ needs_onednn = pytest.mark.skipif(
 )
 
 
-def layer_and_gradients(rows, dtype, has_bias):
+def layer_and_gradients(rows, outputs, dtype, has_bias):
     torch.manual_seed(rows)
-    shapes = [(rows, 24), (10, 24), (10,)][: 2 + has_bias]
+    shapes = [(rows, 24), (outputs, 24), (outputs,)][: 2 + has_bias]
     tensors = [torch.randn(x).bfloat16().to(dtype).requires_grad_() for x in shapes]
     out = F.linear(*tensors)
     weights = torch.randn(out.shape).bfloat16().to(dtype)
@@ -23,9 +23,9 @@ def layer_and_gradients(rows, dtype, has_bias):
 
 @needs_onednn
 @pytest.mark.parametrize("has_bias", [False, True])
-@pytest.mark.parametrize("rows", [0, 1, 4, 37, 131])
+@pytest.mark.parametrize("sizes", [(0, 10), (1, 10), (4, 10), (37, 10), (131, 10), (131, 70)])
 @pytest.mark.parametrize("kind", ["float32", "bfloat16", "bfloat16 without units"])
-def test_a_layer_and_its_gradients_are_those_of_float64(monkeypatch, kind, rows, has_bias):
+def test_a_layer_and_its_gradients_are_those_of_float64(monkeypatch, kind, sizes, has_bias):
     if kind == "bfloat16" and not products.has_bfloat16_units():
         pytest.skip("this CPU has no bfloat16 units")
     monkeypatch.setattr(products, "_SMALL", 0)
@@ -33,9 +33,28 @@ def test_a_layer_and_its_gradients_are_those_of_float64(monkeypatch, kind, rows,
     monkeypatch.setattr(products, "has_bfloat16_units", lambda: kind == "bfloat16")
     dtype, error = (torch.float32, 1e-4) if kind == "float32" else (torch.bfloat16, 1e-2)
     with products.fast_products(CPU):
-        found = layer_and_gradients(rows, dtype, has_bias)
-    expected = layer_and_gradients(rows, torch.float64, has_bias)
+        found = layer_and_gradients(*sizes, dtype, has_bias)
+    expected = layer_and_gradients(*sizes, torch.float64, has_bias)
     torch.testing.assert_close(found, expected, rtol=error, atol=error)
+
+
+@needs_onednn
+@pytest.mark.parametrize(("room", "packs"), [(10**6, 4), (24 * 10 * 4, 1), (0, 0)])
+def test_decoding_packs_each_weight_once_while_there_is_room(monkeypatch, room, packs):
+    monkeypatch.setattr(products, "_SMALL", 0)
+    monkeypatch.setattr(products, "_PACKED_BYTES", room)
+    monkeypatch.setattr(products, "is_onednn_faster", lambda: True)
+    torch.manual_seed(0)
+    weights = torch.randn(2, 10, 24)
+    sides = [weights[0].T, weights[1].view(24, 10)]  # as `nn.Linear` and GPT-2 keep theirs
+    with torch.profiler.profile() as profile, products.fast_products(CPU), products.decoding_mode():
+        for rows in (1, 37, 300, 5):
+            if rows == 300:
+                weights *= 2  # as `max_norm` writes to an embedding that is also the output layer
+            left = torch.randn(rows, 24)
+            for right in (*sides, torch.randn(24, 10)):
+                torch.testing.assert_close(left @ right, (left.double() @ right.double()).float())
+    assert sum(x.name == "mkldnn::_reorder_linear_weight" for x in profile.events()) == packs
 
 
 @needs_onednn

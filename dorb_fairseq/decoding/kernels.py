@@ -56,6 +56,11 @@ def can_compile(values: Tensor) -> bool:
     return values.is_cpu and values.dtype == torch.float32
 
 
+def for_attention(values: Tensor) -> Tensor:
+    """A CPU attends in float32: its kernels for narrower types are up to three times as slow."""
+    return values.float() if values.is_cpu and values.element_size() < 4 else values
+
+
 def attend(
     queries: Tensor, memory: Tensor, slots: Tensor, scale: float, bias: Tensor | None = None
 ) -> Tensor:
@@ -63,16 +68,15 @@ def attend(
 
     Args:
         queries: [N, H, D].
-        memory: [M, 2, H, D], keys and values.
+        memory: [M, 2, H, D], keys and values, as `for_attention` gives them.
         slots: [N, *], the rows that each query reads, with -1 for none.
         bias: [H, *], added to the scaled scores.
     """
-    if not can_compile(queries):
+    if not can_compile(memory):
         return attend_with_torch(queries, memory, slots, scale, bias)
-    arrays = (queries.numpy(), memory.numpy(), slots.numpy())
-    return torch.from_numpy(
-        _attend(*arrays, np.float32(scale), bias if bias is None else bias.numpy())
-    )
+    arrays = (queries.float().numpy(), memory.numpy(), slots.numpy())
+    mixed = _attend(*arrays, np.float32(scale), bias if bias is None else bias.float().numpy())
+    return torch.from_numpy(mixed).to(queries.dtype)
 
 
 def attend_with_torch(
@@ -93,8 +97,12 @@ def fused_attention(
     Without cuDNN's kernel, which is built anew for each shape: ours change at every token.
     """
     kinds = {"is_causal": mask is None, "enable_gqa": keys.size(1) != queries.size(1)}
+    parts = [for_attention(x) for x in (queries, keys, values)]
+    if mask is not None and mask.is_floating_point():
+        mask = for_attention(mask)
     with sdpa_kernel(_ANY_SHAPE) if queries.is_cuda else nullcontext():
-        return F.scaled_dot_product_attention(queries, keys, values, mask, scale=scale, **kinds)
+        mixed = F.scaled_dot_product_attention(*parts, mask, scale=scale, **kinds)
+    return mixed.to(queries.dtype)
 
 
 @_compiled

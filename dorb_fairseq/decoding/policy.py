@@ -18,7 +18,9 @@ from dorb_fairseq.decoding.kernels import GREEDY
 from dorb_fairseq.decoding.rescored import Rescored
 from dorb_fairseq.decoding.rules import OutputRules
 from dorb_fairseq.decoding.transformer import stepper_of, tree_scorer_of
+from dorb_fairseq.decoding.transformer.prompted import PromptLayout, ReadPrompts
 from dorb_fairseq.decoding.tree import PrefixTree, Stepper, decode
+from dorb_fairseq.products import decoding_mode
 
 logger = logging.getLogger(__name__)
 
@@ -65,11 +67,13 @@ class Policy:
         for_gradients: bool = False,
         temperature: float = 1.0,
         rows: Tensor | None = None,
+        prompts: list[Tensor] | None = None,
     ) -> None:
         """With `for_gradients`, `rescore` reuses the encoder's pass where it can.
 
         Sampling and re-scoring both divide the model's scores by the `temperature`. Given `rows`,
-        the policy's inputs are only those of `net_input`.
+        the policy's inputs are only those of `net_input`. `prompts` are the `memories` of their
+        `PromptLayout`, if they have been read.
         """
         self.model, self.rules, self.batch_size = model, rules, len(rules.start)
         self._net_input, self._rows, self._generator = net_input, rows, generator
@@ -80,6 +84,11 @@ class Policy:
         with torch.set_grad_enabled(is_reused and torch.is_grad_enabled()):
             encoded = model.encode(net_input, rows)
             layout = make_layout(encoded) if make_layout else None
+            self._prompts = None
+            if isinstance(layout, PromptLayout) and prompts:
+                layout.memories = prompts
+            elif isinstance(layout, PromptLayout) and is_reused:
+                self._prompts = ReadPrompts(layout.memories)
             self._stepper: Stepper = stepper_of(layout) if layout else model.stepper(encoded, tuned)
         self._encoded = encoded if is_reused else None
         self._tree_scores: Callable[..., Tensor] | None = None
@@ -97,16 +106,26 @@ class Policy:
         )
 
     def for_inputs(
-        self, inputs: slice | Tensor, model: ModelAdapter, temperature: float | None = None
+        self,
+        inputs: slice | Tensor,
+        model: ModelAdapter,
+        temperature: float | None = None,
+        is_last: bool = True,
     ) -> "Policy":
-        """The policy for some of the batch. `model` is this one's, with or without its wrapper."""
+        """The policy for some of the batch. `model` is this one's, with or without its wrapper.
+
+        `is_last` says that its loss goes into the batch's last backward pass.
+        """
         rows = torch.arange(self.batch_size, device=self.rules.start.device)[inputs]
         rules = replace(self.rules, start=self.rules.start[rows], forced=self.rules.forced[rows])
         options = self._tuned, self._for_gradients, temperature or self._temperature, rows
-        return Policy(model, self._net_input, rules, self._budget, self._generator, *options)
+        prompts = self._prompts.of(rows, is_last) if self._prompts else None
+        return Policy(
+            model, self._net_input, rules, self._budget, self._generator, *options, prompts
+        )
 
     def release(self) -> None:
-        """Frees the encoder's pass. The policy can then only make other policies."""
+        """Frees an encoder's pass, but not prompts. The policy can then only make others."""
         del self._stepper, self._encoded, self._tree_scores
 
     @property
@@ -128,7 +147,7 @@ class Policy:
 
     def beam_search(self, flags: Beam) -> Outputs:
         unk = self.model.decoder.dictionary.unk()
-        with self._weights.unchanged(), torch.inference_mode():
+        with self._weights.unchanged(), decoding_mode():
             tokens = search(self._stepper, self.rules, flags, unk, len(self.model.opening))
         return Outputs(torch.arange(self.batch_size, device=tokens.device), tokens.clone())
 
@@ -225,7 +244,7 @@ class Policy:
 
     def _decode(self, inputs: Tensor, given: Tensor, noise: Tensor) -> Outputs:
         sync_interval = _GPU_SYNC_INTERVAL if self.is_accelerated else 1
-        with self._weights.unchanged(), torch.inference_mode():
+        with self._weights.unchanged(), decoding_mode():
             tokens = decode(
                 self._stepper, self.rules, inputs, given, noise, sync_interval, self._temperature
             )

@@ -17,6 +17,7 @@ from fairseq import checkpoint_utils
 from msgspec.structs import replace
 from omegaconf import OmegaConf
 
+from dorb_fairseq.allocator import reusing_memory
 from dorb_fairseq.criterions import config, settings
 from dorb_fairseq.criterions.criterion import PolicyGradientCriterion, ours
 from dorb_fairseq.decoding.adapter import PretrainedModel
@@ -70,6 +71,7 @@ class Launch:
             held = partial(self._held.enter_context, save_dir.occupied(flags, self.plan))
             processes.decide_once(held)
             self._held.enter_context(fast_products(trainer.device))
+            self._held.enter_context(reusing_memory(trainer.device))
             pretrained = self._pretrained_start() if criterion else None
             self.is_resuming = bool(self.plan.saved)
             loaded, self._batches = load(flags, trainer, **options)

@@ -182,15 +182,16 @@ class Update:
         sees the same passes in a process that splits as in one that does not.
         """
 
-        def rescore(part: Part, model: ModelAdapter) -> tuple[Policy, Experience, Rescored]:
+        def rescore(part: Part, is_last: bool = False) -> tuple[Policy, Experience, Rescored]:
+            model = policy.model if is_last else policy.model.unwrapped
             torch.clear_autocast_cache()
             with without_dropout(model.module):
-                own_policy = policy.for_inputs(part.inputs, model)
+                own_policy = policy.for_inputs(part.inputs, model, is_last=is_last)
             own = part.of_experience(experience)
             return own_policy, own, self._rescore(own_policy, own)
 
-        def on_samples(part: Part, model: ModelAdapter) -> Term:
-            own_policy, own, rescored = rescore(part, model)
+        def on_samples(part: Part, is_last: bool = False) -> Term:
+            own_policy, own, rescored = rescore(part, is_last)
             targets = {"target": batch["target"][part.inputs]}
             share = own.samples_per_input / experience.samples_per_input
             return self._on_samples(
@@ -204,15 +205,14 @@ class Update:
             return loss.detach(), sums
 
         policy.release()
-        bare = policy.model.unwrapped
-        in_parts = RescoredInParts(experience, parts, lambda part: rescore(part, bare)[2])
+        in_parts = RescoredInParts(experience, parts, lambda part: rescore(part)[2])
         credit = self.estimator.credit(experience, weights, cast(Rescored, in_parts))
         beta = self.prior.beta(experience, credit)  # of the whole batch, for every part
         torch.clear_autocast_cache()
         return credit, [
             settled(self._on_references(policy, batch, experience, credit, given, beta)),
-            *(settled(on_samples(part, bare)) for part in parts[:-1]),
-            on_samples(parts[-1], policy.model),
+            *(settled(on_samples(part)) for part in parts[:-1]),
+            on_samples(parts[-1], is_last=True),
         ]
 
     def _on_samples(

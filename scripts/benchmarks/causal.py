@@ -59,7 +59,7 @@ def by_ours(job: argparse.Namespace, folder: Path) -> dict[str, Any]:
         f"--sample-max-len-b {job.limit} --batch-size {job.batch} --max-update {job.updates} "
         f"--optimizer adam --lr {job.rate} --clip-norm 1 --average-weights none --beam 1 "
         f"--max-len-b {job.limit} --best-valid-size 1 --no-save --num-workers 0 "
-        "--log-format json --log-interval 1 --disable-validation "
+        f"--seed {job.seed} --log-format json --log-interval 1 --disable-validation "
         + (
             f"--bandit-round {job.round}"
             if job.level
@@ -79,13 +79,15 @@ def by_ours(job: argparse.Namespace, folder: Path) -> dict[str, Any]:
     }
 
 
+_TRAINERS = {"ours": by_ours, "TRL": by_trl}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument(
-        "--peers", metavar="PYTHON", help="one that has TRL; without, only ours runs"
-    )
+    parser.add_argument("--peers", metavar="PYTHON", help="one that has TRL")
+    parser.add_argument("--only", choices=_TRAINERS)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
     parser.add_argument("--buildings", type=int, default=4, help="in a prompt, of 23 tokens each")
     parser.add_argument("--batch", type=int, default=4, help="prompts an update")
@@ -93,15 +95,17 @@ def main() -> None:
     parser.add_argument("--limit", type=int, default=32, help="tokens of an output")
     parser.add_argument("--updates", type=int, default=5)
     parser.add_argument("--rate", type=float, default=1e-5)
+    parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--bf16", action="store_true")
     parser.add_argument("--level", type=float, help="a validation score to reach")
     parser.add_argument("--round", type=int, default=3, help="updates between two such scores")
     job = parser.parse_args()
-    trainers = {"ours": by_ours, "TRL": by_trl} if job.peers else {"ours": by_ours}
-    for name, train in trainers.items():
+    if not job.peers and job.only != "ours":
+        parser.error("give --peers, or --only ours")
+    for name in [job.only] if job.only else _TRAINERS:
         with tempfile.TemporaryDirectory() as scratch:
             write_prompts(Path(scratch), job.buildings)
-            result = train(job, Path(scratch))
+            result = _TRAINERS[name](job, Path(scratch))
         if job.level:
             reached = [int(x) for x, score in result["scores"].items() if score >= job.level]
             result["seconds_to_level"] = min(reached) * result["seconds"] if reached else None

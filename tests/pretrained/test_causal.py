@@ -13,7 +13,7 @@ from dorb_fairseq.decoding.adapter import without_dropout
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.training import parts
 from tests import tiny_causal, toy
-from tests.memory import FOUR_SAMPLES, peak_bytes
+from tests.memory import FOUR_SAMPLES, make_update, peak_bytes
 from tests.stepping import assert_reuse_changes_nothing, gradients
 
 LIMIT = 10
@@ -117,27 +117,38 @@ def test_shared_prefixes_change_no_score_or_gradient(pretrained, kind):
     assert_reuse_changes_nothing(model, criterion, batch)
 
 
-def test_an_update_reads_each_distinct_opening_of_its_prompts_once(pretrained):
-    _, model, criterion, batch = built(pretrained, "qwen3")
+@pytest.mark.parametrize("may_split", [False, True])
+def test_an_update_reads_each_distinct_opening_of_its_prompts_once(
+    pretrained, monkeypatch, may_split
+):
+    monkeypatch.setattr(parts, "_SMALL_PASS_BYTES", 0)
+    _, model, criterion, batch = built(pretrained, "qwen3", FOUR_SAMPLES)
     prompts = [criterion.task.vocabulary.source_ids(x.source)[:-1] for x in batch["examples"]]
     openings = {tuple(ids[:end]) for ids in prompts for end in range(1, len(ids) + 1)}
     rows = []
     layer = model.network.model.layers[0].input_layernorm
     layer.register_forward_hook(lambda _, x, y: rows.append(len(y)))
-    policy = criterion.sampler.policy(model.eval(), batch, for_gradients=True)
-    samples = policy.sample(8)
-    policy.rescore(samples)
+    logged, passes = make_update(model, criterion, batch, may_split)
+    assert (passes > 1) == may_split
     assert rows[0] == len(openings) < sum(map(len, prompts))
-    assert sum(rows[1:]) <= 2 * policy.is_real(samples).sum()
+    assert sum(rows[1:]) <= 2 * logged["sample_len"]  # to draw them, and for the gradient
 
 
-@pytest.mark.parametrize("kind", ["llama", "opt"])
-def test_a_split_pass_has_the_same_gradient(pretrained, monkeypatch, kind):
+@pytest.mark.parametrize(
+    ("kind", "more"),
+    [
+        ("llama", ""),
+        ("llama", "--lora-rank 2 --lora-modules down_proj"),  # the first keys need no gradient
+        ("gpt2", "--advantage minimum_risk --samples 4 --kl-weight 1 --mle-weight 0.3"),
+        ("opt", ""),
+    ],
+)
+def test_a_split_pass_has_the_same_gradient(pretrained, monkeypatch, kind, more):
     monkeypatch.setattr(parts, "_SMALL_PASS_BYTES", 0)
-    four, peaks, found = built(pretrained, kind, FOUR_SAMPLES)[1:], [], []
+    four, peaks, found = built(pretrained, kind, f"{FOUR_SAMPLES} {more}")[1:], [], []
     for may_split in (True, False):
         peaks.append(peak_bytes(four, may_split))
-        found.append([weight.grad for weight in four[0].parameters()])
+        found.append([weight.grad for weight in four[0].parameters() if weight.requires_grad])
     assert peaks[0] < peaks[1]
     assert any(gradient.any() for gradient in found[0])
     torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dorb_fairseq.decoding.grid import Grid
-from dorb_fairseq.decoding.kernels import can_compile, fused_attention
+from dorb_fairseq.decoding.kernels import can_compile, for_attention, fused_attention
 from dorb_fairseq.products import is_onednn_faster
 
 Transform = Callable[[Tensor], Tensor]
@@ -62,7 +62,7 @@ class Attention:
 
     def remember(self, source: Tensor) -> Tensor:
         """[B, S, C] to keys and values [B, S, 2, H, D]."""
-        return Linear(*self._other)(source).unflatten(-1, (2, self._heads, -1))
+        return for_attention(Linear(*self._other)(source)).unflatten(-1, (2, self._heads, -1))
 
     def mix(self, queries: Tensor, memory: Tensor, mask: Tensor) -> Tensor:
         """Fused attention of `queries` [B, T, H, D] over `memory` [B, S, 2, H, D]."""

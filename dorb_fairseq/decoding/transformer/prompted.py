@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from dorb_fairseq.decoding.grid import Grid
-from dorb_fairseq.decoding.kernels import fused_attention
+from dorb_fairseq.decoding.kernels import for_attention, fused_attention
 from dorb_fairseq.decoding.transformer.layout import Transform
 from dorb_fairseq.decoding.transformer.stepper import CachingStepper
 from dorb_fairseq.decoding.tree import PrefixTree
@@ -51,7 +51,7 @@ class PromptLayout:
         cells, memories = (tree.firsts[rows], positions), []
 
         def read(index: int, queries: Tensor, own: Tensor) -> Tensor:
-            memories.append(memory := _along(own, tree.nodes))
+            memories.append(memory := _along(for_attention(own), tree.nodes))
             return self._mix(index, _along(queries, tree.nodes), memory, mask=None)[cells]
 
         self.run(self.prompts[cells], positions, read)
@@ -89,7 +89,7 @@ class PromptLayout:
 
         def read(index: int, queries: Tensor, own: Tensor) -> Tensor:
             prompts = self.memories[index].index_select(0, inputs)
-            memory = torch.cat([prompts, _along(own, paths)], 1)
+            memory = torch.cat([prompts, _along(own.type_as(prompts), paths)], 1)
             return self._mix(index, _along(queries, paths), memory, mask)[outputs, steps]
 
         x = self.run_after(inputs[outputs], previous[tree.is_node], steps, read)
@@ -105,6 +105,24 @@ class PromptLayout:
 def _along(nodes: Tensor, paths: Tensor) -> Tensor:
     """[N, ...] to [*paths.shape, ...]. A CPU sums the gradient of `nodes[paths]` in any order."""
     return nodes.index_select(0, paths.flatten()).unflatten(0, paths.shape)
+
+
+class ReadPrompts:
+    """A layout's `memories`, for the parts of a gradient's pass that is split.
+
+    A backward pass frees the graph that it goes through. So those of earlier parts stop here, and
+    the last one takes their gradients on into the prompts.
+    """
+
+    def __init__(self, memories: Sequence[Tensor]) -> None:
+        self._memories = memories
+        self._stops = [x.detach().requires_grad_(x.requires_grad) for x in memories]
+        for memory, stop in zip(memories, self._stops, strict=True):
+            if memory.requires_grad:
+                memory.register_hook(lambda own, x=stop: own if x.grad is None else own + x.grad)
+
+    def of(self, inputs: Tensor, is_last: bool) -> list[Tensor]:
+        return [x.index_select(0, inputs) for x in (self._memories if is_last else self._stops)]
 
 
 class PromptStepper(CachingStepper):
@@ -130,7 +148,7 @@ class PromptStepper(CachingStepper):
         grid, scale = self._grid, self._layout.blocks[index].scale
         prompt_keys, prompt_values = self._prompts[index][:, grid.owners]
         keys, values = _along(self._write(index, own), self._ancestors).permute(2, 0, 3, 1, 4)
-        queries = (scale * queries).unflatten(1, (own.size(2), -1))  # [N, G, H / G, D]
+        queries = (scale * queries.type_as(keys)).unflatten(1, (own.size(2), -1))  # [N, G, H / G, D]
 
         def times_prompt(rows: Tensor, matrices: Tensor) -> Tensor:
             return grid.collect(torch.einsum("bwgri,bgij->bwgrj", grid.spread(rows), matrices))
@@ -138,4 +156,4 @@ class PromptStepper(CachingStepper):
         on_prompt = times_prompt(queries, prompt_keys.mT).masked_fill_(is_hidden, -torch.inf)
         weights = torch.cat([on_prompt, queries @ keys.mT], -1).softmax(-1, dtype=torch.float32)
         far, near = weights.type_as(values).split([is_hidden.size(-1), keys.size(2)], -1)
-        return (times_prompt(far, prompt_values) + near @ values).flatten(1, 2)
+        return (times_prompt(far, prompt_values) + near @ values).flatten(1, 2).type_as(own)

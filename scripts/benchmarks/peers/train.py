@@ -68,6 +68,7 @@ def main() -> None:
         learning_rate=job.rate,
         lr_scheduler_type="constant",
         max_steps=job.updates,
+        seed=job.seed,
         save_strategy="no",
         report_to="none",
         disable_tqdm=True,

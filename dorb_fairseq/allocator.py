@@ -1,0 +1,33 @@
+"""Has the C library keep the memory that a CPU's tensors free.
+
+glibc hands each large block back to the system, which must then zero the next one page by page.
+That is ten times as slow as writing to it, and up to a fifth of an update.
+"""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+_TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # options of `mallopt`
+_KEEPING = {_TRIM_THRESHOLD: -1, _MMAP_MAX: 0}
+_USUAL = {_TRIM_THRESHOLD: 2**17, _MMAP_MAX: 2**16}
+
+
+@contextmanager
+def reusing_memory(device: torch.device) -> Iterator[None]:
+    """For the whole process, if the model is on the CPU. What was kept goes back at the end."""
+    if device.type != "cpu" or platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    library = ctypes.CDLL(None)
+    for option in _KEEPING.items():
+        library.mallopt(*option)
+    try:
+        yield
+    finally:
+        for option in _USUAL.items():
+            library.mallopt(*option)
+        library.malloc_trim(ctypes.c_size_t(0))
