@@ -1,6 +1,5 @@
 """The two irregular reads of tree decoding: compiled for the CPU, in plain torch elsewhere."""
 
-import math
 from contextlib import nullcontext
 from typing import Any
 
@@ -74,9 +73,11 @@ def attend(
     """
     if not can_compile(memory):
         return attend_with_torch(queries, memory, slots, scale, bias)
-    arrays = (queries.float().numpy(), memory.numpy(), slots.numpy())
-    mixed = _attend(*arrays, np.float32(scale), bias if bias is None else bias.float().numpy())
-    return torch.from_numpy(mixed).to(queries.dtype)
+    arrays = memory.numpy(), slots.numpy()
+    scores = torch.from_numpy(_match(queries.float().numpy(), *arrays, np.float32(scale)))
+    if bias is not None:
+        scores += bias.T[:, None]
+    return torch.from_numpy(_mix(scores.softmax(0).numpy(), *arrays)).to(queries.dtype)
 
 
 def attend_with_torch(
@@ -106,35 +107,30 @@ def fused_attention(
 
 
 @_compiled
-def _attend(
-    queries: np.ndarray, memory: np.ndarray, slots: np.ndarray, scale: Any, bias: Any
-) -> np.ndarray:
+def _match(queries: np.ndarray, memory: np.ndarray, slots: np.ndarray, scale: Any) -> np.ndarray:
+    """Scores [*, N, H], so that their softmax runs over all nodes and heads at once."""
     count, heads, width = queries.shape
-    mixed = np.zeros_like(queries)
-    weights = np.empty((slots.shape[1], heads), np.float32)
+    scores = np.full((slots.shape[1], count, heads), -np.inf, np.float32)
     for node in range(count):  # a row of the memory at a time, which is how it lies there
-        query, out = queries[node], mixed[node]
-        for i, row in enumerate(slots[node]):
-            for head in range(heads):
+        for i in range(slots.shape[1]):
+            row = slots[node, i]
+            for head in range(heads if row >= 0 else 0):
                 score = np.float32(0)
                 for d in range(width):
-                    score += query[head, d] * memory[max(row, 0), 0, head, d]
-                score *= scale
-                if bias is not None:
-                    score += bias[head, i]
-                weights[i, head] = score if row >= 0 else -np.inf
-        for head in range(heads):
-            top, total = np.float32(-np.inf), np.float32(0)
-            for i in range(len(weights)):
-                top = max(top, weights[i, head])
-            for i in range(len(weights)):
-                weights[i, head] = math.exp(weights[i, head] - top)
-                total += weights[i, head]
-            for i in range(len(weights)):
-                weights[i, head] /= total
-        for i, row in enumerate(slots[node]):
+                    score += queries[node, head, d] * memory[row, 0, head, d]
+                scores[i, node, head] = score * scale
+    return scores
+
+
+@_compiled
+def _mix(weights: np.ndarray, memory: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    heads, width = memory.shape[2:]
+    mixed = np.zeros((len(slots), heads, width), np.float32)
+    for node in range(len(slots)):
+        for i in range(slots.shape[1]):
+            row = slots[node, i]
             for head in range(heads if row >= 0 else 0):
-                weight = weights[i, head]
+                weight = weights[i, node, head]
                 for d in range(width):
-                    out[head, d] += weight * memory[row, 1, head, d]
+                    mixed[node, head, d] += weight * memory[row, 1, head, d]
     return mixed

@@ -11,7 +11,7 @@ _CACHED_SCORES = 2**17  # as many as a CPU core's cache holds, with a copy
 class Rescored(NamedTuple):
     """For N chosen tokens. Equal prefixes share one of M rows."""
 
-    scores: Tensor  # [M, V]
+    scores: Tensor  # [M, V], in the model's precision. All that is made of them is in float32.
     temperature: float
     rows: Tensor  # [N]
     states: Tensor | None  # [N, C], what the decoder's output layer read, if that was asked for
@@ -37,17 +37,18 @@ class _TokenLogProbs(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, scores: Tensor, temperature: float, rows: Tensor, tokens: Tensor) -> Any:
-        ctx.save_for_backward(scores, rows, tokens)
-        ctx.temperature = temperature
         offsets = []  # log-probability less score, alike in a row. `logsumexp` is slower.
         for chunk in _chunks(scores):
             cooled = _cooled(chunk, temperature)
             offsets.append(cooled.log_softmax(-1).amax(-1) - cooled.amax(-1))
-        return scores[rows, tokens] / temperature + torch.cat(offsets)[rows]
+        log_probs = _cooled(scores[rows, tokens], temperature) + torch.cat(offsets)[rows]
+        ctx.save_for_backward(scores, rows, tokens, log_probs)
+        ctx.temperature = temperature
+        return log_probs
 
     @staticmethod
     def backward(ctx: Any, *of_outputs: Tensor) -> Any:
-        scores, rows, tokens = ctx.saved_tensors
+        scores, rows, tokens, log_probs = ctx.saved_tensors
         weights = of_outputs[0] / ctx.temperature  # [N]
         totals = weights.new_zeros(len(scores)).index_add_(0, rows, weights)
         gradient = scores.new_empty(scores.shape)
@@ -55,11 +56,15 @@ class _TokenLogProbs(torch.autograd.Function):
         factors = (-totals[:, None]).split([len(chunk) for chunk in chunks])
         for chunk, factor, out in zip(chunks, factors, _chunks(gradient), strict=True):
             torch.mul(_cooled(chunk, ctx.temperature).softmax(-1), factor, out=out)
-        gradient.view(-1).index_add_(0, rows * scores.size(1) + tokens, weights)
+        # A likely token's two terms nearly cancel, so they meet before any rounding to 16 bits.
+        cells, places = (rows * scores.size(1) + tokens).unique(return_inverse=True)
+        drawn = weights.new_zeros(len(cells)).index_add_(0, places, weights)[places]
+        gradient[rows, tokens] = (drawn - totals[rows] * log_probs.exp()).to(gradient.dtype)
         return gradient, None, None, None
 
 
 def _cooled(scores: Tensor, temperature: float) -> Tensor:
+    scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
     return scores if temperature == 1 else scores / temperature
 
 

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 
@@ -21,3 +23,12 @@ def test_log_probabilities_and_their_gradient_are_autograds(monkeypatch, tempera
     torch.testing.assert_close(
         *(torch.autograd.grad(x, scores, weights) for x in (found, expected))
     )
+
+
+def test_in_bfloat16_a_likely_token_keeps_its_small_gradient():
+    scores = torch.tensor([[0, 7]], dtype=torch.bfloat16, requires_grad=True)
+    found = rescored.Rescored(scores, 1, torch.tensor([0, 0]), None).of(torch.tensor([1, 1]))
+    found.sum().backward()
+    other = 1 / (1 + math.exp(7))  # the likely one's probability is 1 in bfloat16
+    assert found.tolist() == pytest.approx([math.log(1 - other)] * 2, rel=1e-3)
+    assert scores.grad[0].tolist() == pytest.approx([-2 * other, 2 * other], rel=1e-2)

@@ -17,7 +17,7 @@ from dorb_fairseq.decoding.tree import PrefixTree
 def packed_scores(
     layout: Layout, inputs: Tensor, previous: Tensor, tree: PrefixTree, wanted: Tensor
 ) -> Tensor:
-    """Float32 scores [*, V] at the `wanted` nodes.
+    """Scores [*, V] at the `wanted` nodes.
 
     Args:
         inputs: [U], the batch row of each of the tree's distinct outputs.
@@ -44,4 +44,4 @@ def packed_scores(
         x = layer(
             x, partial(read_prefix, layer.prefix), partial(layout.read_source, by_input, index)
         )
-    return layout.project(x[wanted[tree.is_node]]).float()
+    return layout.project(x[wanted[tree.is_node]])

@@ -93,7 +93,7 @@ class PromptLayout:
             return self._mix(index, _along(queries, paths), memory, mask)[outputs, steps]
 
         x = self.run_after(inputs[outputs], previous[tree.is_node], steps, read)
-        return self.project(x[wanted[tree.is_node]]).float()
+        return self.project(x[wanted[tree.is_node]])
 
     def _mix(self, index: int, queries: Tensor, memory: Tensor, mask: Tensor | None) -> Tensor:
         """Of `queries` [*, T, H, D] over `memory`. Without a mask, it is causal."""
