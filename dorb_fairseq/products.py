@@ -2,8 +2,9 @@
 
 - torch gives float32 products to MKL, which leaves an AMD processor's AVX-512 unused. oneDNN,
   which torch also holds, is twice as fast there.
-- oneDNN builds a kernel for each new shape, in about half a millisecond, and our number of rows
-  changes at every token. So rows are padded to one of a few sizes. bfloat16 needs that on any CPU.
+- oneDNN builds a kernel for each new shape, in half a millisecond and half a megabyte, and our
+  number of rows changes at every token. So rows are padded to one of a few sizes. Large products
+  are too, or their kernels would come and go for ever, and leave the heap growing in fragments.
 - oneDNN lays a weight out anew for each product. With a decoding step's few rows that takes as long
   as the product, so it is done once for all steps.
 - Without bfloat16 units, such a product is far faster by way of float32.
@@ -22,7 +23,6 @@ import torch
 from torch import Tensor
 
 _SMALL = 2**21  # multiplications; up to this many, oneDNN's overhead is more than it saves
-_LARGE = 2**28  # from this many on, building a kernel costs less than padding
 _SIZES_AN_OCTAVE = 8
 _PACKED_BYTES = 2**30  # so that a large model does not take twice its memory
 _PACKED_FOR_ROWS = 64
@@ -131,12 +131,11 @@ def _product(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
         wide = left.float() @ right.float()
         return (wide if bias is None else wide.add_(bias)).bfloat16()
     rows, inner = left.shape
-    if rows * inner * right.size(1) < _LARGE:
-        if left.is_contiguous():
-            left = _with_rows(left, padded_size(rows))
-        else:  # a weight's gradient, which sums over the rows
-            left, right = (_with_rows(x, padded_size(inner)) for x in (left.T, right))
-            left = left.T
+    if left.is_contiguous():
+        left = _with_rows(left, padded_size(rows))
+    else:  # a weight's gradient, which sums over the rows
+        left, right = (_with_rows(x, padded_size(inner)) for x in (left.T, right))
+        left = left.T
     if (packed := _packed.get()) and (weight := packed.find(right)) is not None:
         return _linear(left, weight, bias)[:rows]
     if not left.is_contiguous() and bias is None:
