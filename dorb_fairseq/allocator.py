@@ -11,9 +11,10 @@ from contextlib import contextmanager
 
 import torch
 
-_TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # options of `mallopt`
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # options of `mallopt`
 _KEEPING = {_TRIM_THRESHOLD: -1, _MMAP_MAX: 0}
-_USUAL = {_TRIM_THRESHOLD: 2**17, _MMAP_MAX: 2**16}
+# Once told a value, glibc no longer adapts its thresholds. These are the ones that it would reach.
+_USUAL = {_TRIM_THRESHOLD: 2**26, _MMAP_THRESHOLD: 2**25, _MMAP_MAX: 2**16}
 
 
 @contextmanager

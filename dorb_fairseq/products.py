@@ -13,7 +13,7 @@ Replacing torch's own `mm` and `addmm` reaches every model, and the backward pas
 """
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -67,19 +67,25 @@ class _PackedWeights:
         self._known: dict[tuple[object, ...], tuple[Tensor, Tensor]] = {}
         self._room = _PACKED_BYTES
 
-    def find(self, right: Tensor) -> Tensor | None:
-        """A product's right side [K, N] as a weight [N, K], if it is one and there is room."""
+    def find(self, right: Tensor, pack: Callable[[Tensor], Tensor]) -> Tensor | None:
+        """A product's right side packed, if it is a weight and there is room."""
         if right.is_inference():  # decoding made it
             return None
         key = right.data_ptr(), right.shape, right.stride(), right._version
         if key not in self._known:
-            weight = right.T
-            if weight.nbytes > self._room:
+            if right.nbytes > self._room:
                 return None
-            self._room -= weight.nbytes
-            packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _PACKED_FOR_ROWS)
-            self._known[key] = right, packed
+            self._room -= right.nbytes
+            self._known[key] = right, pack(right)
         return self._known[key][1]
+
+
+def _for_onednn(right: Tensor) -> Tensor:
+    return torch.ops.mkldnn._reorder_linear_weight(right.T.contiguous(), _PACKED_FOR_ROWS)
+
+
+def _widened(right: Tensor) -> Tensor:
+    return right.contiguous().float()  # by rows, with which MKL is faster for a few of them
 
 
 @cache
@@ -127,8 +133,10 @@ def _is_ours(left: Tensor, right: Tensor) -> bool:
 
 def _product(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
     """[M, K] times [K, N], plus any `bias` [N]."""
+    packed = _packed.get()
     if left.dtype == torch.bfloat16 and not has_bfloat16_units():
-        wide = left.float() @ right.float()
+        weight = packed.find(right, _widened) if packed else None
+        wide = left.float() @ (right.float() if weight is None else weight)
         return (wide if bias is None else wide.add_(bias)).bfloat16()
     rows, inner = left.shape
     if left.is_contiguous():
@@ -136,7 +144,7 @@ def _product(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
     else:  # a weight's gradient, which sums over the rows
         left, right = (_with_rows(x, padded_size(inner)) for x in (left.T, right))
         left = left.T
-    if (packed := _packed.get()) and (weight := packed.find(right)) is not None:
+    if packed and (weight := packed.find(right, _for_onednn)) is not None:
         return _linear(left, weight, bias)[:rows]
     if not left.is_contiguous() and bias is None:
         if left.dtype == torch.bfloat16:
