@@ -1,7 +1,7 @@
 """Has the C library keep the memory that a CPU's tensors free.
 
 glibc hands each large block back to the system, which must then zero the next one page by page.
-That is ten times as slow as writing to it, and up to a fifth of an update.
+Even with huge pages, that is a tenth of an update.
 """
 
 import ctypes

@@ -54,5 +54,11 @@ def fine_tune(copy_data, tmp_path_factory):
 
 
 @pytest.fixture
+def on_any_cpu_bfloat16(monkeypatch):
+    """Or `--bf16` would give way to float32 on some machines."""
+    monkeypatch.setattr("dorb_fairseq.criterions.settings.has_bfloat16_units", lambda: True)
+
+
+@pytest.fixture
 def in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -9,6 +9,7 @@ from dataclasses import fields
 from enum import Enum
 from typing import Any
 
+import torch
 from fairseq.dataclass.configs import FairseqConfig
 from fairseq.registry import REGISTRIES
 from omegaconf import OmegaConf, open_dict
@@ -16,6 +17,7 @@ from omegaconf import OmegaConf, open_dict
 from dorb_fairseq.decoding.beam import Beam
 from dorb_fairseq.errors import DorbError
 from dorb_fairseq.flags import flag_name
+from dorb_fairseq.products import has_bfloat16_units
 from dorb_fairseq.rewards.spec import parse_spec, split_list
 from dorb_fairseq.training.estimators import ESTIMATORS
 
@@ -39,7 +41,7 @@ _MAY_CHANGE = (
     "dataset.batch_size", "dataset.max_tokens", "optimization.update_freq",
     "task.max_output_length", "criterion.sample_max_len_a", "criterion.sample_max_len_b",
     "criterion.rollout_max_tokens", "criterion.sampler", "criterion.report_accuracy",
-    "lr_scheduler.total_num_update", "model.dropout", "criterion.average_weights",
+    "lr_scheduler.total_num_update", "model.dropout", "criterion.average_weights", "common.bf16",
 )  # fmt: skip
 # What runs did whose checkpoints are older than these flags.
 _BEFORE_THEIR_FLAGS = {
@@ -95,6 +97,7 @@ def settle(cfg: Any, saved: Settings | None) -> None:
         _decode_as_eval_bleu_does(cfg)
         _follow_given_flags(cfg)
     _choose_metric(cfg, saved)
+    _drop_slow_bfloat16(cfg.common, saved)
     _refuse_overruled(cfg)
     if cfg.checkpoint.write_checkpoints_asynchronously:
         logger.info("writing checkpoints at once, since in the background fairseq skips some")
@@ -268,6 +271,19 @@ def _drop_unasked_warmup(cfg: Any) -> None:
             "no warm-up was asked for, so inverse_sqrt starts at --lr, and decays from update %d",
             cfg.lr_scheduler.warmup_updates,
         )
+
+
+def _drop_slow_bfloat16(common: Any, saved: Settings | None) -> None:
+    """A run that resumes keeps its precision on any machine, since its optimizer's state has it."""
+    if not common.bf16 or common.memory_efficient_bf16:
+        return
+    is_on_cpu = common.cpu or not (torch.cuda.is_available() or common.tpu)
+    if saved and saved.get("common.bf16") is False:
+        logger.info("resuming in float32, as the run began")
+        common.bf16 = False
+    elif not saved and is_on_cpu and not has_bfloat16_units():
+        logger.info("training in float32: this CPU has no bfloat16 units, so --bf16 is slower")
+        common.bf16 = False
 
 
 def _decode_as_eval_bleu_does(cfg: Any) -> None:

@@ -69,6 +69,7 @@ def ruined(copy_data, fine_tune, tmp_path_factory):
     return SimpleNamespace(folder=folder, flags=flags, best=folder / BEST, last=folder / LAST)
 
 
+@pytest.mark.usefixtures("on_any_cpu_bfloat16")
 @pytest.mark.parametrize("more", ["", "--bf16", "--store-ema --best-checkpoint-metric loss"])
 def test_the_best_is_the_mean_of_a_plain_runs_checkpoints(copy_data, fine_tune, tmp_path, more):
     flags, plain = f"{fine_tune} {RUINED} {more}", tmp_path / "plain"

@@ -10,6 +10,7 @@ from fairseq.utils import apply_to_sample
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from dorb_fairseq.cli import main
+from dorb_fairseq.criterions import settings
 from dorb_fairseq.decoding import kernels
 from dorb_fairseq.decoding.policy import Policy
 from dorb_fairseq.decoding.transformer import stepper
@@ -173,10 +174,30 @@ def train_briefly(data, folder, flags):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("on_any_cpu_bfloat16")
 @pytest.mark.parametrize("flag", ["--bf16", f"--fp16 --fp16-init-scale {2**17}"])
 def test_fairseq_train_runs_in_half_precision(copy_data, fine_tune, tmp_path, flag):
     """That loss scale is past float16's range, so the first batches overflow."""
     train_briefly(copy_data, tmp_path, f"{fine_tune} --rollout-stride 3 {flag}")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("flag", "has_units", "optimizer"),
+    [
+        ("--bf16", False, "FairseqAdam"),
+        ("--bf16", True, "FP16Optimizer"),
+        ("--memory-efficient-bf16", False, "MemoryEfficientFP16Optimizer"),
+    ],
+)
+def test_a_cpu_without_units_trains_in_float32_and_a_run_keeps_its_precision_on_another(
+    copy_data, fine_tune, tmp_path, monkeypatch, flag, has_units, optimizer
+):
+    for updates, here in enumerate([has_units, not has_units], 1):
+        monkeypatch.setattr(settings, "has_bfloat16_units", lambda here=here: here)
+        flags = f"{fine_tune} --criterion scst {flag} --max-update {updates} --disable-validation"
+        last = torch.load(toy.train(copy_data, tmp_path, flags))["optimizer_history"][-1]
+        assert (last["num_updates"], last["optimizer_name"]) == (updates, optimizer)
 
 
 @pytest.mark.slow
