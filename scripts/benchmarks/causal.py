@@ -1,4 +1,4 @@
-"""Trains a decoder-only model on a rule, with `fairseq-train` and with TRL's RLOO.
+"""Trains a decoder-only model on a rule, with `fairseq-train` and with TRL.
 
     python -m venv peers && peers/bin/pip install trl
     python -m scripts.benchmarks.causal --peers peers/bin/python
@@ -10,10 +10,12 @@ time that scoring them took.
 
 import argparse
 import json
+import os
 import random
 import tempfile
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from dorb_fairseq.records import LOG_FILE
 from examples.make_sample import describe, draw_inputs
@@ -22,6 +24,8 @@ from scripts.benchmarks.processes import run_dorb, run_python
 
 _SIZES = {"train": 400, "valid": 32}
 _FACTS = 3
+# As dorb_fairseq.allocator does for us. It makes TRL a quarter faster.
+_REUSING_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 
 
 def write_prompts(folder: Path, buildings: int) -> None:
@@ -42,7 +46,8 @@ def write_prompts(folder: Path, buildings: int) -> None:
 
 def by_trl(job: argparse.Namespace, folder: Path) -> dict[str, Any]:
     script = Path(rule.__file__).with_name("train.py")
-    done = run_python(script, folder, json.dumps(vars(job)), with_stderr=True, python=job.peers)
+    with patch.dict(os.environ, _REUSING_MEMORY):
+        done = run_python(script, folder, json.dumps(vars(job)), with_stderr=True, python=job.peers)
     last = [line for line in done.printed.splitlines() if line.startswith('{"seconds"')][-1]
     return json.loads(last) | {"peak_megabytes": round(done.peak_megabytes)}
 
@@ -88,6 +93,8 @@ def main() -> None:
     )
     parser.add_argument("--peers", metavar="PYTHON", help="one that has TRL")
     parser.add_argument("--only", choices=_TRAINERS)
+    parser.add_argument("--trl", choices=["rloo", "grpo"], default="rloo", help="its trainer")
+    parser.add_argument("--trl-passes", type=int, default=1, help="more take less memory")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
     parser.add_argument("--buildings", type=int, default=4, help="in a prompt, of 23 tokens each")
     parser.add_argument("--batch", type=int, default=4, help="prompts an update")

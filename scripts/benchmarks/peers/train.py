@@ -6,6 +6,7 @@ Of its CPU defaults, checkpointed activations and the reference model are off, s
 import json
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from types import SimpleNamespace
@@ -15,7 +16,13 @@ import torch
 from datasets import Dataset
 from rule import facts
 from transformers import TrainerCallback
-from trl import RLOOConfig, RLOOTrainer
+from trl import GRPOConfig, GRPOTrainer, RLOOConfig, RLOOTrainer
+
+# Set so, GRPO has RLOO's gradient but for a constant factor, and makes one forward pass fewer.
+_METHODS = {
+    "rloo": (RLOOTrainer, RLOOConfig),
+    "grpo": (GRPOTrainer, partial(GRPOConfig, scale_rewards="none", loss_type="dr_grpo")),
+}
 
 
 def read(path: Path) -> Dataset:
@@ -54,7 +61,8 @@ class Watch(TrainerCallback):
 
 def main() -> None:
     folder, job = Path(sys.argv[1]), SimpleNamespace(**json.loads(sys.argv[2]))
-    config = RLOOConfig(
+    trainer, make_config = _METHODS[job.trl]
+    config = make_config(
         output_dir=str(folder / "trl"),
         use_cpu=True,
         bf16=job.bf16,
@@ -63,7 +71,8 @@ def main() -> None:
         beta=0,
         optim="adamw_torch_fused",
         num_generations=job.samples,
-        per_device_train_batch_size=job.batch * job.samples,
+        per_device_train_batch_size=job.batch * job.samples // job.trl_passes,
+        gradient_accumulation_steps=job.trl_passes,
         max_completion_length=job.limit,
         learning_rate=job.rate,
         lr_scheduler_type="constant",
@@ -75,7 +84,7 @@ def main() -> None:
     )
     watch = Watch(job, read(folder / "valid.jsonl"))
     train = read(folder / "train.jsonl")
-    RLOOTrainer(job.model, facts, config, train, callbacks=[watch]).train()
+    trainer(job.model, facts, config, train, callbacks=[watch]).train()
     print(json.dumps({"seconds": fmean(watch.seconds[1:]), "scores": watch.scores}))
 
 
