@@ -18,6 +18,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -61,23 +62,27 @@ def decoding_mode() -> Iterator[None]:
         _packed.reset(before)
 
 
+class _Packed(NamedTuple):
+    original: Tensor  # kept, so that no other tensor can take its address
+    version: int
+    weight: Tensor
+
+
 class _PackedWeights:
     def __init__(self) -> None:
-        # Each original stays too, so that no other tensor can take its address.
-        self._known: dict[tuple[object, ...], tuple[Tensor, Tensor]] = {}
+        self._known: dict[tuple[object, ...], _Packed] = {}
         self._room = _PACKED_BYTES
 
     def find(self, right: Tensor, pack: Callable[[Tensor], Tensor]) -> Tensor | None:
-        """A product's right side packed, if it is a weight and there is room."""
+        """A product's right side packed, if it is an unchanged weight and there is room."""
         if right.is_inference():  # decoding made it
             return None
-        key = right.data_ptr(), right.shape, right.stride(), right._version
-        if key not in self._known:
-            if right.nbytes > self._room:
-                return None
-            self._room -= right.nbytes
-            self._known[key] = right, pack(right)
-        return self._known[key][1]
+        key = right.data_ptr(), right.shape, right.stride()
+        if key not in self._known and 4 * right.numel() <= self._room:  # in float32 at most
+            self._room -= 4 * right.numel()
+            self._known[key] = _Packed(right, right._version, pack(right))
+        found = self._known.get(key)
+        return found.weight if found and found.version == right._version else None
 
 
 def _for_onednn(right: Tensor) -> Tensor:

@@ -39,7 +39,7 @@ def test_a_layer_and_its_gradients_are_those_of_float64(monkeypatch, kind, sizes
 
 
 @needs_onednn
-@pytest.mark.parametrize(("room", "packs"), [(10**6, 4), (24 * 10 * 4, 1), (0, 0)])
+@pytest.mark.parametrize(("room", "packs"), [(10**6, 2), (24 * 10 * 4, 1), (0, 0)])
 def test_decoding_packs_each_weight_once_while_there_is_room(monkeypatch, room, packs):
     monkeypatch.setattr(products, "_SMALL", 0)
     monkeypatch.setattr(products, "_PACKED_BYTES", room)

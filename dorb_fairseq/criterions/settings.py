@@ -35,13 +35,14 @@ MEASURE = (
     METRIC, MAXIMIZE, "criterion.best_valid_size", "model.coverage_weight",
     *(f"criterion.{name}" for name in _BEAM_FLAGS),
 )  # fmt: skip
+_PRECISIONS = ("common.bf16", "common.fp16", "common.amp")
 # A run that resumes may be given other values of these, to fit another machine or to go on longer.
 _MAY_CHANGE = (
-    *MEASURE, "dataset.valid_subset", "task.data", "model.hf_model",
+    *MEASURE, *_PRECISIONS, "dataset.valid_subset", "task.data", "model.hf_model",
     "dataset.batch_size", "dataset.max_tokens", "optimization.update_freq",
     "task.max_output_length", "criterion.sample_max_len_a", "criterion.sample_max_len_b",
     "criterion.rollout_max_tokens", "criterion.sampler", "criterion.report_accuracy",
-    "lr_scheduler.total_num_update", "model.dropout", "criterion.average_weights", "common.bf16",
+    "lr_scheduler.total_num_update", "model.dropout", "criterion.average_weights",
 )  # fmt: skip
 # What runs did whose checkpoints are older than these flags.
 _BEFORE_THEIR_FLAGS = {
@@ -199,7 +200,7 @@ def _restore(cfg: Any, saved: Settings) -> None:
             cfg.lr_scheduler = config(_name=scheduler)
     now = read(cfg)
     for path, before in sorted(saved.items(), key=lambda item: not item[0].endswith("._name")):
-        if path in (METRIC, MAXIMIZE) or now.get(path, before) == before:
+        if path in (METRIC, MAXIMIZE, *_PRECISIONS) or now.get(path, before) == before:
             continue
         part, name = path.split(".")
         flag = flag_name(part if name == "_name" else name)
@@ -278,7 +279,7 @@ def _drop_slow_bfloat16(common: Any, saved: Settings | None) -> None:
     if not common.bf16 or common.memory_efficient_bf16:
         return
     is_on_cpu = common.cpu or not (torch.cuda.is_available() or common.tpu)
-    if saved and saved.get("common.bf16") is False:
+    if saved and not any(map(saved.get, _PRECISIONS)):
         logger.info("resuming in float32, as the run began")
         common.bf16 = False
     elif not saved and is_on_cpu and not has_bfloat16_units():

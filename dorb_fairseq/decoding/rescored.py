@@ -37,11 +37,12 @@ class _TokenLogProbs(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, scores: Tensor, temperature: float, rows: Tensor, tokens: Tensor) -> Any:
-        offsets = []  # log-probability less score, alike in a row. `logsumexp` is slower.
+        tops = []  # each row's highest score, and its log-probability. `logsumexp` is slower.
         for chunk in _chunks(scores):
             cooled = _cooled(chunk, temperature)
-            offsets.append(cooled.log_softmax(-1).amax(-1) - cooled.amax(-1))
-        log_probs = _cooled(scores[rows, tokens], temperature) + torch.cat(offsets)[rows]
+            tops.append(torch.stack([cooled.amax(-1), cooled.log_softmax(-1).amax(-1)]))
+        top, top_log_prob = torch.cat(tops, 1)[:, rows]
+        log_probs = (_cooled(scores[rows, tokens], temperature) - top) + top_log_prob
         ctx.save_for_backward(scores, rows, tokens, log_probs)
         ctx.temperature = temperature
         return log_probs

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+from dorb_fairseq.products import has_bfloat16_units
 from dorb_fairseq.records import LOG_FILE
 from examples.make_sample import describe, draw_inputs
 from scripts.benchmarks.peers import rule
@@ -74,12 +75,14 @@ def by_ours(job: argparse.Namespace, folder: Path) -> dict[str, Any]:
     flags += [f"--rewards={rule.__file__}:facts", f"--save-dir={run}", *["--bf16"] * job.bf16]
     done = run_python("-m", "fairseq_cli.train", data, *flags, with_stderr=True)
     seconds = done.update_seconds()
-    if job.level:  # an update that ends a round has its scoring in it
-        seconds = [x for update, x in enumerate(seconds, 2) if update % job.round]
     log = (run / LOG_FILE).read_text().splitlines() if job.level else []
+    scores = {x["update"]: x["scores"]["facts"] for x in map(json.loads, log)}
+    if job.level:  # TRL stops there. An update that ends a round has its scoring in it.
+        last = min((x for x, score in scores.items() if score >= job.level), default=job.updates)
+        seconds = [x for update, x in enumerate(seconds[:last], 2) if update % job.round]
     return {
         "seconds": sum(seconds) / len(seconds),
-        "scores": {x["update"]: x["scores"]["facts"] for x in map(json.loads, log)},
+        "scores": scores,
         "peak_megabytes": round(done.peak_megabytes),
     }
 
@@ -109,6 +112,10 @@ def main() -> None:
     job = parser.parse_args()
     if not job.peers and job.only != "ours":
         parser.error("give --peers, or --only ours")
+    if job.round < 2:
+        parser.error("--round must be at least 2")
+    if job.bf16 and not has_bfloat16_units():
+        parser.error("--bf16 needs a CPU with bfloat16 units, or ours would train in float32")
     for name in [job.only] if job.only else _TRAINERS:
         with tempfile.TemporaryDirectory() as scratch:
             write_prompts(Path(scratch), job.buildings)

@@ -25,10 +25,11 @@ def test_log_probabilities_and_their_gradient_are_autograds(monkeypatch, tempera
     )
 
 
-def test_in_bfloat16_a_likely_token_keeps_its_small_gradient():
-    scores = torch.tensor([[0, 7]], dtype=torch.bfloat16, requires_grad=True)
+@pytest.mark.parametrize(("dtype", "shift"), [(torch.bfloat16, 0), (torch.float32, -(2**16))])
+def test_a_likely_token_keeps_its_small_gradient(dtype, shift):
+    scores = torch.tensor([[shift, shift + 7]], dtype=dtype, requires_grad=True)
     found = rescored.Rescored(scores, 1, torch.tensor([0, 0]), None).of(torch.tensor([1, 1]))
     found.sum().backward()
-    other = 1 / (1 + math.exp(7))  # the likely one's probability is 1 in bfloat16
+    other = 1 / (1 + math.exp(7))  # less than the rounding of a score
     assert found.tolist() == pytest.approx([math.log(1 - other)] * 2, rel=1e-3)
     assert scores.grad[0].tolist() == pytest.approx([-2 * other, 2 * other], rel=1e-2)

@@ -154,6 +154,26 @@ def test_a_split_pass_has_the_same_gradient(pretrained, monkeypatch, kind, more)
     torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
 
 
+def test_hotter_samples_in_a_split_pass_have_the_gradient_of_prompts_read_anew(
+    pretrained, monkeypatch
+):
+    monkeypatch.setattr(parts, "_SMALL_PASS_BYTES", 0)
+    _, model, criterion, batch = built(pretrained, "llama", f"{FOUR_SAMPLES} --keep bleu")
+    is_stuck = torch.ones(len(batch["id"]), 1, dtype=torch.bool)
+    monkeypatch.setattr(criterion.update.exploration, "_find", lambda *_: is_stuck)
+
+    def gradient():
+        criterion.update.begin_update()
+        make_update(model, criterion, batch)
+        return torch.cat([weight.grad.flatten() for weight in model.parameters()])
+
+    found = gradient()
+    monkeypatch.setattr("dorb_fairseq.decoding.policy.ReadPrompts", lambda memories: None)
+    torch.testing.assert_close(found, gradient(), rtol=1e-4, atol=1e-3)
+    is_stuck[:] = False
+    assert not found.allclose(gradient(), rtol=1e-2, atol=1e-2)
+
+
 @pytest.mark.parametrize("is_cast", [True, False], ids=["--bf16", "--amp"])
 def test_half_precision_stays_near_float32_and_keeps_the_rotations(pretrained, is_cast):
     _, model, criterion, batch = built(pretrained, "qwen3")

@@ -201,6 +201,16 @@ def test_a_cpu_without_units_trains_in_float32_and_a_run_keeps_its_precision_on_
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("on_any_cpu_bfloat16")
+def test_a_run_goes_from_one_half_precision_to_the_other(copy_data, fine_tune, tmp_path):
+    for updates, flag in enumerate(["--fp16", "--bf16", "--fp16"], 1):
+        flags = f"{fine_tune} --criterion scst {flag} --max-update {updates} --disable-validation"
+        state = torch.load(toy.train(copy_data, tmp_path, flags))
+        assert state["optimizer_history"][-1]["num_updates"] == updates
+        assert ("loss_scale" in state["last_optimizer_state"]) == (flag == "--fp16")
+
+
+@pytest.mark.slow
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("flag", ["", "--bf16", "--fp16", "--amp"])
 def test_fairseq_train_runs_on_a_gpu(copy_data, fine_tune, tmp_path, monkeypatch, flag):

@@ -148,7 +148,7 @@ class PromptStepper(CachingStepper):
         grid, scale = self._grid, self._layout.blocks[index].scale
         prompt_keys, prompt_values = self._prompts[index][:, grid.owners]
         keys, values = _along(self._write(index, own), self._ancestors).permute(2, 0, 3, 1, 4)
-        queries = (scale * queries.type_as(keys)).unflatten(1, (own.size(2), -1))  # [N, G, H / G, D]
+        queries = scale * queries.type_as(keys).unflatten(1, (own.size(2), -1))  # [N, G, H / G, D]
 
         def times_prompt(rows: Tensor, matrices: Tensor) -> Tensor:
             return grid.collect(torch.einsum("bwgri,bgij->bwgrj", grid.spread(rows), matrices))
