@@ -1,6 +1,7 @@
 """Splits the gradient's pass over several samples an input, so that it needs the memory of one.
 
 Samples are drawn and given credit for the whole batch, so splitting changes only the rounding.
+A decoder-only model's prompts are held throughout, as they would be for one sample.
 """
 
 from collections.abc import Callable, Iterator, Sequence

@@ -25,7 +25,7 @@ from scripts.benchmarks.processes import run_dorb, run_python
 
 _SIZES = {"train": 400, "valid": 32}
 _FACTS = 3
-# As dorb_fairseq.allocator does for us. It makes TRL a quarter faster.
+# As dorb_fairseq.allocator does for us. It makes TRL faster than huge pages do.
 _REUSING_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 
 
