@@ -98,12 +98,13 @@ def fused_attention(
     Without cuDNN's kernel, which is built anew for each shape: ours change at every token.
     """
     kinds = {"is_causal": mask is None, "enable_gqa": keys.size(1) != queries.size(1)}
-    parts = [for_attention(x) for x in (queries, keys, values)]
+    dtype = queries.dtype
+    queries, keys, values = map(for_attention, (queries, keys, values))
     if mask is not None and mask.is_floating_point():
         mask = for_attention(mask)
     with sdpa_kernel(_ANY_SHAPE) if queries.is_cuda else nullcontext():
-        mixed = F.scaled_dot_product_attention(*parts, mask, scale=scale, **kinds)
-    return mixed.to(queries.dtype)
+        mixed = F.scaled_dot_product_attention(queries, keys, values, mask, scale=scale, **kinds)
+    return mixed.to(dtype)
 
 
 @_compiled
