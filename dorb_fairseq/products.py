@@ -24,7 +24,7 @@ import torch
 from torch import Tensor
 
 _SMALL = 2**21  # multiplications; up to this many, oneDNN's overhead is more than it saves
-_SIZES_AN_OCTAVE = 8
+_SIZES_AN_OCTAVE = 4  # with 8, a run still met new shapes after 600 updates
 _PACKED_BYTES = 2**30  # so that a large model does not take twice its memory
 _PACKED_FOR_ROWS = 64
 _CPU_INFO = Path("/proc/cpuinfo")
@@ -106,7 +106,7 @@ def has_bfloat16_units() -> bool:
 
 
 def padded_size(size: int) -> int:
-    """At most an eighth more, or 3."""
+    """At most a quarter more, or 3."""
     step = max(2 ** (size.bit_length() - 1) // _SIZES_AN_OCTAVE, 4)
     return -(-size // step) * step
 

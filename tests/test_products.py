@@ -80,7 +80,7 @@ def test_other_products_and_their_errors_are_left_to_torch():
 
 
 @given(st.integers(1, 10**6))
-def test_padding_adds_at_most_an_eighth(size):
+def test_padding_adds_at_most_a_quarter(size):
     padded = products.padded_size(size)
-    assert size <= padded <= size + max(size // 8, 3)
+    assert size <= padded <= size + max(size // 4, 3)
     assert products.padded_size(padded) == padded
