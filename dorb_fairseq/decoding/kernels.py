@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 GREEDY = -1.0  # as noise: take the likeliest token
+_HALF_TYPES = (torch.float16, torch.bfloat16)
 _ANY_SHAPE = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 # Reordered sums vectorise. Infinities and NaN keep their meaning.
@@ -57,7 +58,7 @@ def can_compile(values: Tensor) -> bool:
 
 def for_attention(values: Tensor) -> Tensor:
     """A CPU attends in float32: its kernels for narrower types are up to three times as slow."""
-    return values.float() if values.is_cpu and values.element_size() < 4 else values
+    return values.float() if values.is_cpu and values.dtype in _HALF_TYPES else values
 
 
 def attend(
@@ -100,7 +101,7 @@ def fused_attention(
     kinds = {"is_causal": mask is None, "enable_gqa": keys.size(1) != queries.size(1)}
     dtype = queries.dtype
     queries, keys, values = map(for_attention, (queries, keys, values))
-    if mask is not None and mask.is_floating_point():
+    if mask is not None:
         mask = for_attention(mask)
     with sdpa_kernel(_ANY_SHAPE) if queries.is_cuda else nullcontext():
         mixed = F.scaled_dot_product_attention(queries, keys, values, mask, scale=scale, **kinds)

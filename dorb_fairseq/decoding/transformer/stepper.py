@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from dorb_fairseq.decoding.grid import Grid
-from dorb_fairseq.decoding.kernels import attend, can_compile, for_attention
+from dorb_fairseq.decoding.kernels import attend, can_compile
 from dorb_fairseq.decoding.transformer.layout import Layout
 
 _SHORT_SOURCE = 32  # tokens; the compiled kernel has less overhead than a batched product
@@ -23,7 +23,7 @@ class CachingStepper:
 
     def __init__(self, sources: Sequence[Tensor]) -> None:
         """The cache's rows are like those of each layer's keys and values [B, S, 2, H, D]."""
-        self.memories = [for_attention(x.detach()[0, :0]) for x in sources]  # [rows, 2, H, D]
+        self.memories = [x.detach()[0, :0] for x in sources]  # [rows, 2, H, D]
         self._batch = torch.arange(len(sources[0]), device=sources[0].device)
         self.restart()
 
